@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .conda/bin
+
+.PHONY: env demo test lint bench wheel
+
+env: .conda/.installed
+
+.conda/.solved: environment.yml
+	$(PYTHON) -m venv .bootstrap
+	.bootstrap/bin/python -m pip install --quiet py-rattler pyyaml
+	.bootstrap/bin/python tools/make_env.py environment.yml .conda
+	rm -rf .bootstrap
+	touch $@
+
+.conda/.installed: .conda/.solved setup.py
+	$(BIN)/python -m pip install --quiet --root-user-action ignore --no-build-isolation --editable .
+	touch $@
+
+demo: env
+	$(BIN)/python tools/demo.py output/demo
+
+test: env
+	$(BIN)/python -m pytest
+
+lint: env
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: env
+	$(BIN)/python benchmarks/run.py
+
+wheel: env
+	$(BIN)/python -m pip wheel --quiet --no-deps --no-build-isolation --wheel-dir dist .

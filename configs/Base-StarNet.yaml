@@ -1,0 +1,21 @@
+# The paper's model and schedule: 60 epochs of 1,000 steps, each of four 5-way 1-shot episodes.
+VERSION: 2
+SEED: 0
+MODEL:
+  META_ARCHITECTURE: StarNet
+  BACKBONE:
+    NAME: ResNet12
+  PIXEL_MEAN: [123.675, 116.28, 103.53]
+  PIXEL_STD: [58.395, 57.12, 57.375]
+INPUT:
+  FORMAT: RGB
+SOLVER:
+  BASE_LR: 0.01
+  MOMENTUM: 0.9
+  NESTEROV: True
+  WEIGHT_DECAY: 0.0005
+  MAX_ITER: 60000
+  STEPS: (20000, 40000, 50000)
+  STEP_FACTORS: (0.06, 0.012, 0.0024)
+  WARMUP_ITERS: 0
+  CHECKPOINT_PERIOD: 1000

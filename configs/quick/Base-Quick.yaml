@@ -1,0 +1,19 @@
+# A narrow ResNet-12 and a short schedule, for a CPU.
+_BASE_: ../Base-StarNet.yaml
+MODEL:
+  RESNET12:
+    WIDTHS: (32, 64, 128, 256)
+    DROPOUT: 0.0
+  STARNET:
+    DETACH_EVIDENCE: True
+EPISODES:
+  TRAIN: {WAYS: 10, SHOTS: 1, QUERIES: 3, PER_STEP: 1}
+  VAL: {COUNT: 200, PERIOD: 600}
+  TEST: {SHOTS: [1, 5], DRAWS: 5}
+SOLVER:
+  OPTIMIZER: AdamW
+  BASE_LR: 0.002
+  WEIGHT_DECAY: 0.05
+  LR_SCHEDULER_NAME: WarmupCosineLR
+  MAX_ITER: 3600
+  WARMUP_ITERS: 100

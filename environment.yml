@@ -1,0 +1,20 @@
+name: starnet_d2
+channels:
+  - conda-forge
+dependencies:
+  - python=3.12
+  - detectron2=0.6
+  - py-opencv
+  - timm
+  - scipy
+  - scikit-learn
+  - defusedxml
+  - pip
+  # The demo's photos
+  - scikit-image
+  # Tests and checks
+  - pytest
+  - hypothesis
+  - selenium
+  - ruff
+  - mypy

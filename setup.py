@@ -1,0 +1,34 @@
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+# Detectron2's makers publish nothing on PyPI, so it is not listed: install it first.
+setup(
+    name="starnet_d2",
+    version="0.1.0",
+    description="Few-shot object detection without boxes, as a Detectron2 plugin",
+    long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="MIT",
+    python_requires=">=3.10",
+    packages=[*find_packages(include=["starnet_d2*"]), "starnet_d2.configs"],
+    package_dir={"starnet_d2": "starnet_d2", "starnet_d2.configs": "configs"},
+    package_data={
+        "starnet_d2": ["py.typed", "assets/*"],
+        "starnet_d2.configs": ["*.yaml", "*/*.yaml"],
+    },
+    install_requires=[
+        "torch>=2.6",
+        "timm>=1.0.15",
+        "scipy",
+        "scikit-learn",
+        "pillow>=10.1",
+        "pillow-heif",
+        "defusedxml",
+        "safetensors",
+        "pyyaml",
+        "tabulate",
+        "tqdm",
+    ],
+    entry_points={"console_scripts": ["starnet-d2 = starnet_d2.cli:main"]},
+)

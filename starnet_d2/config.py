@@ -1,0 +1,122 @@
+"""Every default, and loading a config file."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+import yaml
+from detectron2.config import CfgNode, get_cfg
+from detectron2.utils.file_io import PathManager
+
+from . import modeling as modeling  # Registers the meta-architecture and the backbones.
+from .data.catalog import register_builtins
+from .errors import InputError
+from .files import PathLike
+
+_PACKAGE = Path(__file__).parent
+# The wheel carries the configs inside the package; a checkout keeps them beside it.
+CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+
+register_builtins()
+PathManager.set_logging(False)  # iopath's telemetry only ever prints a traceback.
+
+
+def add_starnet_config(cfg: CfgNode) -> None:
+    """Add our keys to a Detectron2 config. The defaults are the paper's."""
+    cfg.MODEL.DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+    # "bfloat16", "float32", or "auto": bfloat16 where the hardware computes in it.
+    cfg.MODEL.PRECISION = "auto"
+
+    resnet = cfg.MODEL.RESNET12 = CfgNode()
+    resnet.WIDTHS = (64, 160, 320, 640)
+    resnet.STRIDES = (2, 2, 2, 1)
+    resnet.DROPOUT = 0.1
+
+    star = cfg.MODEL.STARNET = CfgNode()
+    star.SCORER = "StarScorer"
+    star.SIGMA_F = 0.2  # Width of a feature match (Eq. 3).
+    star.SIGMA_G = 2.0  # Width of a vote, in cells.
+    star.NMS_ETA = 0.5  # Further peaks must reach this share of the first.
+    star.ITERATIVE_NMS = True  # False: back-project the highest peak alone.
+    star.STAGES = (1, 2)  # The stages that are trained and fused.
+    star.ATTEND = True  # False: stage two pools all cells alike.
+    star.DETACH_EVIDENCE = False  # True: stage two's loss does not reach the votes.
+    star.SEPARATE_BACKBONE = False  # True: stage two has a backbone of its own.
+    star.LABEL_SMOOTHING = 0.1
+
+    boxes = cfg.MODEL.BOXES = CfgNode()
+    boxes.LEVELS = (0.2,)  # A heatmap is cut at each of these shares of its maximum.
+
+    cfg.INPUT.SIZE = 84  # The long side, or both sides without KEEP_ASPECT.
+    cfg.INPUT.KEEP_ASPECT = False
+    cfg.INPUT.SIZE_MULTIPLE = 1
+    cfg.INPUT.TRAIN_SIZE = 0  # The side of the square training crops. 0: SIZE.
+    cfg.INPUT.MIN_CROP_AREA = 0.6
+    cfg.INPUT.COLOUR_JITTER = 0.4
+
+    cfg.DATASETS.MODULES = ()  # Imported in every process, to register your datasets.
+    cfg.DATASETS.VAL = ()  # Empty: hold out VAL_FRACTION of the training photos.
+    cfg.DATASETS.VAL_FRACTION = 0.1
+    cfg.DATASETS.SUPPORT = ()  # One for each of DATASETS.TEST. Empty: its training part.
+
+    episodes = cfg.EPISODES = CfgNode()
+    episodes.TRAIN = CfgNode({"WAYS": 5, "SHOTS": 1, "QUERIES": 4, "PER_STEP": 4})
+    episodes.VAL = CfgNode({"COUNT": 2000, "PERIOD": 1000})
+    test = episodes.TEST = CfgNode()
+    # "dataset": DRAWS support sets of every class, each scored on every photo.
+    # "detection" and "classification": the paper's COUNT episodes of WAYS classes.
+    test.PROTOCOL = "dataset"
+    test.SHOTS = (5,)
+    test.SEED = 0
+    test.DRAWS = 1
+    test.MAX_PHOTOS = 0  # Score a fixed subset of this many photos. 0: all.
+    test.WAYS = 5
+    test.QUERIES = 5  # For each class, as in training.
+    test.COUNT = 500
+
+    cfg.SOLVER.OPTIMIZER = "SGD"  # Or "AdamW".
+    cfg.SOLVER.STEP_FACTORS = ()  # The learning rate's factor after each of STEPS. Empty: GAMMA.
+    cfg.SOLVER.MAX_MINUTES = 0.0  # Fit the schedule into this time. 0: no limit.
+
+
+def _find_config(path: PathLike) -> Path:
+    """A config file, or else the one of that name that the package ships."""
+    given = Path(path)
+    for candidate in (given, CONFIGS.parent / given, CONFIGS / given):
+        if candidate.is_file():
+            return candidate
+    raise InputError(f"The config file {str(path)!r} does not exist. Ours are in {CONFIGS}.")
+
+
+def _override(cfg: CfgNode, key: str, value: object) -> None:
+    current = cfg
+    for step in key.split("."):
+        if not isinstance(current, CfgNode) or step not in current:
+            raise InputError(f"There is no config key {key}. Check its spelling.")
+        current = current[step]
+    if isinstance(value, str):
+        if isinstance(current, str):
+            value = repr(value)  # Or a folder named 2027 would be read as a number.
+        elif isinstance(current, tuple) and not value.startswith(("(", "[")):
+            value = f"({value},)" if value.replace(",", "").replace(".", "").isdigit() else (value,)
+        elif isinstance(current, float) and value.isdigit():
+            value = float(value)
+    cfg.merge_from_list([key, value])
+
+
+def load_config(path: PathLike | None = None, overrides: Sequence[object] = ()) -> CfgNode:
+    """Detectron2's defaults and ours, then a file, then `KEY, VALUE, ...` overrides."""
+    cfg = get_cfg()
+    add_starnet_config(cfg)
+    if len(overrides) % 2:
+        raise InputError(f"Overrides come as KEY VALUE pairs, but {overrides[-1]} has no partner.")
+    try:
+        if path is not None:
+            cfg.merge_from_file(str(_find_config(path)), allow_unsafe=False)
+        for key, value in zip(overrides[::2], overrides[1::2]):
+            _override(cfg, str(key), value)
+    except InputError:
+        raise
+    except (KeyError, ValueError, TypeError, AssertionError, yaml.YAMLError) as error:
+        raise InputError(f"Cannot apply {path} and its overrides: {error}") from None
+    return cfg

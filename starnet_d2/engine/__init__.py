@@ -1,0 +1,1 @@
+"""Running a model: encoding photos, training, testing and predicting."""

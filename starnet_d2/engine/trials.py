@@ -1,0 +1,104 @@
+"""Scoring support draws on whole datasets, with each photo encoded once for all of them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from detectron2.config import CfgNode
+from detectron2.structures import Instances
+from detectron2.utils import comm
+
+from ..data.catalog import Split
+from ..data.episodes import draw_supports
+from ..data.records import Dataset, Record, is_ignored
+from ..errors import InputError
+from ..evaluation import build_evaluator
+from ..evaluation.classification import AccuracyEvaluator
+from ..modeling import StarNet
+from ..modeling.structures import Examples, Features
+from .encoding import encode_once, encode_records
+
+Figures = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One draw of supports, and the photos that it is scored on."""
+
+    shots: int
+    supports: list[list[Record]]
+    test: Dataset
+
+    @cached_property
+    def files(self) -> set[str]:
+        return {record["file_name"] for record in self.test.records}
+
+
+def subset(dataset: Dataset, most: int) -> Dataset:
+    """The same `most` photos every time, or all if `most` is 0."""
+    if not 0 < most < len(dataset.records):
+        return dataset
+    chosen = np.random.default_rng(0).permutation(len(dataset.records))[:most]
+    return dataset.with_records(dataset.records[index] for index in sorted(chosen))
+
+
+def plan_trials(split: Split, shots: Sequence[int], draws: int, seed: int) -> list[Trial]:
+    if draws < 1 or not shots or min(shots) < 1 or seed < 0:
+        raise InputError("Shots and draws must be at least 1, and the seed at least 0.")
+    trials = []
+    for count in shots:
+        for draw in range(seed, seed + draws):
+            supports = draw_supports(split.support, count, draw)
+            used = {record["file_name"] for photos in supports for record in photos}
+            test = split.test.with_records(
+                record for record in split.test.records if record["file_name"] not in used
+            )
+            objects = (o for record in test.records for o in record["annotations"])
+            if split.test.has_boxes and all(map(is_ignored, objects)):
+                test = test.with_records([])
+            if not any(record["labels"] for record in test.records):
+                raise InputError(
+                    f"{count} supports for each class leave nothing to score in {test.name}. "
+                    "Add photos, or ask for fewer shots."
+                )
+            trials.append(Trial(count, supports, test))
+    return trials
+
+
+@torch.no_grad()
+def run_trials(
+    cfg: CfgNode,
+    model: StarNet,
+    trials: Sequence[Trial],
+    observe: Callable[[int, Record, Features, Instances], None] | None = None,
+) -> list[Figures]:
+    """Each trial's APs, or its accuracy where there are no boxes. Empty on other ranks.
+
+    `observe` sees each trial's number with each photo and its detections.
+    """
+    records = (record for trial in trials for photos in trial.supports for record in photos)
+    encoded = encode_once(cfg, model, records, "Supports")
+    supports = [
+        model.scorer.fit(Examples([[encoded[r["file_name"]] for r in c] for c in trial.supports]))
+        for trial in trials
+    ]
+    del encoded
+    evaluators = [
+        build_evaluator(trial.test) if trial.test.has_boxes else AccuracyEvaluator(trial.test)
+        for trial in trials
+    ]
+    scored = {record["file_name"]: record for trial in trials for record in trial.test.records}
+    share = list(scored.values())[comm.get_rank() :: comm.get_world_size()]
+    for batch in encode_records(cfg, model, share, "Scoring"):
+        for number, trial in enumerate(trials):
+            own = [pair for pair in zip(*batch) if pair[0]["file_name"] in trial.files]
+            heatmaps = model.heatmaps([photo for _, photo in own], supports[number])
+            for (record, photo), one in zip(own, heatmaps):
+                output = {"instances": model.decoder(one, photo), "logits": one.logits}
+                evaluators[number].process([record], [output])
+                if observe:
+                    observe(number, record, photo, output["instances"])
+    results = [evaluator.evaluate() for evaluator in evaluators]
+    return [figures for result in results for figures in result.values()]

@@ -1,0 +1,54 @@
+"""Building a model and loading weights into it, strictly."""
+
+from typing import Any
+
+import torch
+from detectron2.config import CfgNode
+from detectron2.modeling import BACKBONE_REGISTRY, META_ARCH_REGISTRY, build_model
+from detectron2.utils.file_io import PathManager
+from torch import nn
+
+from ..errors import InputError, listing
+from ..files import load_tensors
+from ..modeling.scorers import SCORER_REGISTRY
+
+
+def load_state(model: nn.Module, state: dict[str, Any], source: str) -> None:
+    own = model.state_dict()
+    shapes = {key: tuple(getattr(value, "shape", ())) for key, value in state.items()}
+    problems = {
+        "missing": [key for key in own if key not in state],
+        "unexpected": [key for key in state if key not in own],
+        "of another shape": [
+            f"{key} is {shapes[key]}, not {tuple(value.shape)}"
+            for key, value in own.items()
+            if key in state and shapes[key] != value.shape
+        ],
+    }
+    if any(problems.values()):
+        causes = "; ".join(f"{what}: {listing(keys, 3)}" for what, keys in problems.items() if keys)
+        raise InputError(
+            f"The weights in {source} do not fit the config ({causes}). Use the config that they "
+            "were trained with, which training saves beside them as config.yaml."
+        )
+    model.load_state_dict(state)
+
+
+def new_model(cfg: CfgNode, seed: int = 0) -> Any:
+    """The config's model with the weights of MODEL.WEIGHTS, or else those that `seed` draws."""
+    for key, name, registry in (
+        ("MODEL.META_ARCHITECTURE", cfg.MODEL.META_ARCHITECTURE, META_ARCH_REGISTRY),
+        ("MODEL.BACKBONE.NAME", cfg.MODEL.BACKBONE.NAME, BACKBONE_REGISTRY),
+        ("MODEL.STARNET.SCORER", cfg.MODEL.STARNET.SCORER, SCORER_REGISTRY),
+    ):
+        if name not in registry:
+            raise InputError(f"{key} is {name!r}. Choose from {listing(dict(registry))}.")
+    if cfg.MODEL.DEVICE.startswith("cuda") and not torch.cuda.is_available():
+        raise InputError("MODEL.DEVICE is cuda, but PyTorch finds no GPU. Use cpu.")
+    with torch.random.fork_rng([]):
+        torch.manual_seed(seed)
+        model = build_model(cfg)
+    if cfg.MODEL.WEIGHTS:
+        content = load_tensors(PathManager.get_local_path(cfg.MODEL.WEIGHTS))
+        load_state(model, content.get("model", content), cfg.MODEL.WEIGHTS)
+    return model.eval()

@@ -1,0 +1,82 @@
+"""Writing files whole or not at all, and the container of everything that we store."""
+
+import io
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import torch
+
+from .errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+FORMAT_VERSIONS = {"checkpoint": 1, "detector": 1}
+
+
+@contextmanager
+def atomic_open(path: PathLike, mode: str = "wb") -> Iterator[IO[Any]]:
+    """A file that takes its name only once it is complete."""
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name[:50]}.{os.getpid()}.partial")
+    try:
+        with open(partial, mode, encoding=None if "b" in mode else "utf-8") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: PathLike, text: str) -> None:
+    with atomic_open(path) as file:
+        file.write(text.encode("utf-8", "replace"))
+
+
+def write_json(path: PathLike, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=1, allow_nan=False) + "\n")
+
+
+def save_stored(path: PathLike, kind: str, content: dict[str, Any]) -> None:
+    """Store tensors and plain values under a kind and that kind's format version."""
+    buffer = io.BytesIO()  # torch.save would turn a full disk into a RuntimeError.
+    torch.save({"kind": kind, "format_version": FORMAT_VERSIONS[kind], **content}, buffer)
+    with atomic_open(path) as file:
+        file.write(buffer.getbuffer())
+
+
+def load_tensors(path: PathLike) -> dict[str, Any]:
+    """A PyTorch file's dictionary of tensors and plain values. It cannot run code."""
+    if not Path(path).is_file():
+        raise InputError(f"{path} does not exist or is not a file. Check the path.")
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception:  # Arbitrary bytes fail in the unpickler in arbitrary ways.
+        content = None
+    if not isinstance(content, dict):
+        raise InputError(
+            f"{path} is damaged, or is not a PyTorch file of tensors and plain values. "
+            "Check the path, or copy the file again."
+        )
+    kind, version = content.get("kind"), content.get("format_version")
+    if kind in list(FORMAT_VERSIONS) and version != FORMAT_VERSIONS[kind]:
+        raise InputError(
+            f"{path} has format version {version}, and this release reads "
+            f"{FORMAT_VERSIONS[kind]}. Upgrade starnet_d2."
+        )
+    return content
+
+
+def load_stored(path: PathLike, kind: str) -> dict[str, Any]:
+    content = load_tensors(path)
+    if content.get("kind") != kind:
+        found = f", but a {content['kind']}" if "kind" in content else ""
+        raise InputError(f"{path} is not a {kind} saved by starnet_d2{found}. Check the path.")
+    return content

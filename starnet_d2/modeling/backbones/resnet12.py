@@ -1,0 +1,84 @@
+"""The ResNet-12 of few-shot learning, with a stride to choose for each block."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from detectron2.config import CfgNode, configurable
+from detectron2.layers import ShapeSpec
+from detectron2.modeling import BACKBONE_REGISTRY, Backbone
+from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_weights
+
+_SLOPE = 0.1
+
+
+class ConvNorm(nn.Module):
+    """A convolution and its batch norm, which inference folds into one."""
+
+    def __init__(self, inputs: int, outputs: int, kernel: int) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False)
+        self.norm = nn.BatchNorm2d(outputs)
+        nn.init.kaiming_normal_(self.conv.weight, _SLOPE, "fan_out")
+        self._folded: tuple[object, Tensor, Tensor] | None = None
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.training or torch.is_grad_enabled():
+            self._folded = None
+            return self.norm(self.conv(x))
+        tensors = [*self.parameters(), *self.buffers()]
+        state = (x.dtype, x.device, [tensor._version for tensor in tensors])
+        if self._folded is None or self._folded[0] != state:
+            norm = self.norm
+            assert norm.running_mean is not None and norm.running_var is not None
+            statistics = norm.running_mean, norm.running_var, norm.eps
+            weight, bias = fuse_conv_bn_weights(
+                self.conv.weight, None, *statistics, norm.weight, norm.bias
+            )
+            self._folded = state, weight.data.to(x.dtype), bias.data.to(x.dtype)
+        return F.conv2d(x, *self._folded[1:], padding=self.conv.padding)
+
+
+class Block(nn.Module):
+    def __init__(self, inputs: int, width: int, stride: int, dropout: float) -> None:
+        super().__init__()
+        self.body = nn.Sequential(
+            ConvNorm(inputs, width, 3),
+            nn.LeakyReLU(_SLOPE, inplace=True),
+            ConvNorm(width, width, 3),
+            nn.LeakyReLU(_SLOPE, inplace=True),
+            ConvNorm(width, width, 3),
+        )
+        self.shortcut = ConvNorm(inputs, width, 1)
+        # Pooling and a rising function commute, and pooling first leaves less to activate.
+        self.tail = nn.Sequential(
+            nn.MaxPool2d(stride) if stride > 1 else nn.Identity(),
+            nn.LeakyReLU(_SLOPE, inplace=True),
+            nn.Dropout(dropout),
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.tail(self.body(x).add_(self.shortcut(x)))
+
+
+@BACKBONE_REGISTRY.register()
+class ResNet12(Backbone):
+    @configurable
+    def __init__(self, *, widths: Sequence[int], strides: Sequence[int], dropout: float) -> None:
+        super().__init__()
+        inputs = [3, *widths]
+        blocks = (Block(i, w, s, dropout) for i, w, s in zip(inputs, widths, strides))
+        self.blocks = nn.Sequential(*blocks).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._out_features = ["cells"]
+        self._out_feature_channels = {"cells": widths[-1]}
+        self._out_feature_strides = {"cells": int(torch.tensor(strides).prod())}
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, input_shape: ShapeSpec) -> dict[str, Any]:
+        resnet = cfg.MODEL.RESNET12
+        return {"widths": resnet.WIDTHS, "strides": resnet.STRIDES, "dropout": resnet.DROPOUT}
+
+    def forward(self, x: Tensor) -> dict[str, Tensor]:
+        return {"cells": self.blocks(x.contiguous(memory_format=torch.channels_last))}

@@ -1,0 +1,103 @@
+"""The paper's scorer: the star head, its fusion (Eq. 11) and its losses."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from detectron2.config import CfgNode, configurable
+from torch import Tensor, nn
+
+from ...data.mapper import Inputs
+from ...errors import InputError
+from ..precision import compute_dtype
+from ..star import StarHead, StarMatch, StarSupports
+from ..structures import Examples, Features, Heatmaps
+from .base import SCORER_REGISTRY, Scorer, rival_cross_entropy, split_episode
+
+# Matches held at once. Blocks that fit the processor's cache are also the fastest.
+_MATCHES_PER_BLOCK = 1_500_000
+
+
+def star_head_from_config(cfg: CfgNode) -> StarHead:
+    star = cfg.MODEL.STARNET
+    eta = star.NMS_ETA if star.ITERATIVE_NMS else None
+    return StarHead(star.SIGMA_F, star.SIGMA_G, eta, star.ATTEND, star.DETACH_EVIDENCE)
+
+
+@SCORER_REGISTRY.register()
+class StarScorer(Scorer):
+    @configurable
+    def __init__(
+        self, *, head: StarHead, stages: Sequence[int], smoothing: float, dtype: torch.dtype
+    ) -> None:
+        super().__init__()
+        if not stages or not set(stages) <= {1, 2}:
+            raise InputError(f"MODEL.STARNET.STAGES is {stages}. Use (1,), (2,) or (1, 2).")
+        self.head, self.stages, self.smoothing, self.dtype = head, stages, smoothing, dtype
+        self.log_scales = nn.Parameter(torch.full((2,), math.log(20.0)))
+        # The softmaxes cannot say "none of these". A logistic fit to stage two's distance can.
+        self.presence = nn.Parameter(torch.tensor([1.0, 0.0]))
+
+    @classmethod
+    def from_config(cls, cfg: CfgNode, channels: int) -> dict[str, Any]:
+        return {
+            "head": star_head_from_config(cfg),
+            "stages": cfg.MODEL.STARNET.STAGES,
+            "smoothing": cfg.MODEL.STARNET.LABEL_SMOOTHING,
+            "dtype": compute_dtype(cfg.MODEL.PRECISION, cfg.MODEL.DEVICE),
+        }
+
+    def fit(self, examples: Examples) -> StarSupports:
+        photos = [photo for supports in examples.classes for photo in supports]
+        labels = [label for label, supports in enumerate(examples.classes) for _ in supports]
+        return StarSupports.of(
+            [photo.cells.float() for photo in photos],
+            torch.tensor(labels, device=photos[0].cells.device),
+            len(examples.classes),
+            [photo.second.float() for photo in photos if photo.second is not None] or None,
+            self.dtype,
+        )
+
+    def match(self, photos: Sequence[Features], supports: StarSupports) -> StarMatch:
+        cells = torch.stack([photo.cells for photo in photos]).float()
+        seconds = [photo.second for photo in photos if photo.second is not None]
+        per_query = cells.shape[1:3].numel() * supports.cells.shape[:3].numel()
+        step = len(cells) if cells.is_cuda else max(1, _MATCHES_PER_BLOCK // per_query)
+        blocks = cells.split(step)
+        second = torch.stack(seconds).float().split(step) if seconds else [None] * len(blocks)
+        matches = [self.head(block, supports, other) for block, other in zip(blocks, second)]
+        return StarMatch(*map(torch.cat, zip(*matches)))
+
+    def _logits(self, match: StarMatch) -> dict[int, Tensor]:
+        # As a share of all the query's votes, Eq. 6 means the same for any grid and any shots.
+        shots = match.votes.shape[1] / match.stage_one.shape[1]
+        share = match.stage_one * shots / match.query_evidence.shape[2:].numel()
+        first, second = self.log_scales.exp()
+        logits = {1: first * share, 2: second * match.stage_two}
+        return {stage: logits[stage] for stage in self.stages}
+
+    def _presence_logits(self, match: StarMatch) -> Tensor:
+        distances = (self.log_scales[1].exp() * match.stage_two).detach()
+        return self.presence[0] * distances + self.presence[1]
+
+    def score(self, photos: Sequence[Features], supports: StarSupports) -> list[Heatmaps]:
+        match = self.match(photos, supports)
+        fused = torch.stack([s.log_softmax(1) for s in self._logits(match).values()]).mean(0)
+        presence = (fused.exp() * self._presence_logits(match).sigmoid()).sqrt()
+        maps = torch.einsum("cs,qsij->qcij", supports.class_means, match.query_evidence)
+        return [Heatmaps(*one) for one in zip(maps, presence, fused)]
+
+    def losses(self, photos: Sequence[Features], episode: Inputs) -> dict[str, Tensor]:
+        examples, queries = split_episode(photos, episode)
+        match = self.match(queries, self.fit(examples))
+        losses = {
+            f"loss_stage{stage}": rival_cross_entropy(logits, episode, self.smoothing)
+            for stage, logits in self._logits(match).items()
+        }
+        logits = self._presence_logits(match)
+        shown = F.one_hot(episode["query_labels"], logits.shape[1]).to(logits)
+        rivals = episode["rivals"].to(logits)
+        losses["loss_presence"] = F.binary_cross_entropy_with_logits(logits, shown, rivals)
+        return losses
