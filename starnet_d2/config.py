@@ -42,10 +42,44 @@ def add_starnet_config(cfg: CfgNode) -> None:
     star.ATTEND = True  # False: stage two pools all cells alike.
     star.DETACH_EVIDENCE = False  # True: stage two's loss does not reach the votes.
     star.SEPARATE_BACKBONE = False  # True: stage two has a backbone of its own.
+    star.SELF_SIMILARITY = True  # False: box the back-projection as it is.
     star.LABEL_SMOOTHING = 0.1
+    star.LINEAR_CLASSES = 200  # At least the training classes, for LinearlyTrainedStarScorer.
 
     boxes = cfg.MODEL.BOXES = CfgNode()
-    boxes.LEVELS = (0.2,)  # A heatmap is cut at each of these shares of its maximum.
+    # Without regions, a heatmap is blurred, cut, and its boxes shrunk.
+    boxes.BLUR = 0.7  # In cells.
+    boxes.LEVEL = 0.35  # A share of its maximum.
+    boxes.SHRINK = 0.85
+    # With regions, each is rated by its mean heat and by these.
+    boxes.CLOSURE = 2.0  # Against parts.
+    boxes.SPREAD = 2.0  # Against groups.
+    boxes.SMALL = 5.0  # A region of this many cells keeps half its rating.
+    boxes.OVERSIZE = (
+        6.0  # In photos of one scene, against regions larger than the supports' objects.
+    )
+    boxes.RIVALRY = 1.0  # Against a class that is not the region's hottest.
+    boxes.OVERLAP = 0.45  # The IoU at which the weaker of two boxes goes.
+    boxes.NESTING = 0.7  # The factor on a region inside or around a better one.
+
+    dinov2 = cfg.MODEL.DINOV2 = CfgNode()
+    dinov2.NAME = "vit_small_patch14_reg4_dinov2.lvd142m"
+    dinov2.WEIGHTS = ""  # A local file. Empty: download on first use.
+    dinov2.ATTENTION_LAYERS = (8, 10, 11)  # Those that regions come from. Empty: no regions.
+
+    prototype = cfg.MODEL.PROTOTYPE = CfgNode()
+    prototype.STATISTICS = ""  # From tools/fit_statistics.py. Empty: those that we ship.
+    prototype.OWN_STATISTICS = True  # Blend in the statistics of the user's photos.
+    prototype.OBJECTNESS = True
+    prototype.AGREEMENT = 17.0  # How much it counts that a class's supports share a region.
+    prototype.NOVELTY = (
+        8.0  # In photos of one scene, how much it counts that other classes lack it.
+    )
+    prototype.ZOOM = 1.5  # Where the supports' objects are small, photos are enlarged this much.
+    prototype.LOOK_ALIKE = 0.7  # Classes with a higher cosine get a second look. 2: never.
+    prototype.LOOK_SIZE = 168
+    prototype.MIDPOINT = 0.138  # The rating that scores 0.5.
+    prototype.ADAPTER = False  # A trainable correction to the frozen features.
 
     cfg.INPUT.SIZE = 84  # The long side, or both sides without KEEP_ASPECT.
     cfg.INPUT.KEEP_ASPECT = False

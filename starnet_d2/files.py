@@ -1,7 +1,6 @@
 """Writing files whole or not at all, and the container of everything that we store."""
 
 import io
-import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,16 +17,17 @@ FORMAT_VERSIONS = {"checkpoint": 1, "detector": 1}
 
 
 @contextmanager
-def atomic_open(path: PathLike, mode: str = "wb") -> Iterator[IO[Any]]:
-    """A file that takes its name only once it is complete."""
+def atomic_open(path: PathLike, durable: bool = True) -> Iterator[IO[bytes]]:
+    """A file that takes its name only once it is complete: on the disk itself, if `durable`."""
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name[:50]}.{os.getpid()}.partial")
     try:
-        with open(partial, mode, encoding=None if "b" in mode else "utf-8") as file:
+        with open(partial, "wb") as file:
             yield file
-            file.flush()
-            os.fsync(file.fileno())
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from error
@@ -38,10 +38,6 @@ def atomic_open(path: PathLike, mode: str = "wb") -> Iterator[IO[Any]]:
 def write_text(path: PathLike, text: str) -> None:
     with atomic_open(path) as file:
         file.write(text.encode("utf-8", "replace"))
-
-
-def write_json(path: PathLike, value: Any) -> None:
-    write_text(path, json.dumps(value, indent=1, allow_nan=False) + "\n")
 
 
 def save_stored(path: PathLike, kind: str, content: dict[str, Any]) -> None:

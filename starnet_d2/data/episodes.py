@@ -44,12 +44,16 @@ def require_photos(dataset: Dataset, photos: int, remedy: str) -> None:
 
 
 def draw_supports(dataset: Dataset, shots: int, seed: int) -> list[list[Record]]:
-    """Each class's supports. They depend on no other class, and more shots extend fewer."""
+    """Each class's supports, at random. More shots extend fewer.
+
+    As a user would, it takes photos that show none of the other classes while there are any.
+    """
     require_photos(dataset, shots, "ask for fewer shots")
     supports = []
     for name, photos in zip(dataset.classes, dataset.photos_of):
         rng = np.random.default_rng([seed, zlib.crc32(name.encode("utf-8", "replace"))])
-        supports.append([dataset.records[index] for index in rng.permutation(photos)[:shots]])
+        shuffled = (dataset.records[index] for index in rng.permutation(photos))
+        supports.append(sorted(shuffled, key=lambda record: len(classes_in(record)) > 1)[:shots])
     return supports
 
 

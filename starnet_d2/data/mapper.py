@@ -1,7 +1,7 @@
 """From records to the model's inputs. Nothing but the photo and its labels passes."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,20 +9,26 @@ import torch
 from detectron2.config import CfgNode
 from PIL import Image, ImageEnhance
 
+from ..errors import InputError
 from .episodes import Episode
 from .photos import Size, read_photo
 from .records import Record
 
 Inputs = dict[str, Any]
 
+#: The long side of the copy that crops and thumbnails are made from.
+PHOTO_SIDE = 896
+#: Attention takes memory by the fourth power of the side.
+MIN_SIDE, MAX_SIDE = 28, 1120
 
-def _tensor(image: Image.Image) -> torch.Tensor:
+
+def image_tensor(image: Image.Image) -> torch.Tensor:
     return torch.from_numpy(np.array(image)).permute(2, 0, 1)
 
 
 @dataclass(frozen=True)
 class PhotoMapper:
-    """Gives `image` (3, H, W) in RGB, with the `height` and `width` of the photo as displayed."""
+    """Gives `image` (3, H, W) in RGB, a larger `photo`, and the `height` and `width` as displayed."""
 
     long_side: int
     keep_aspect: bool
@@ -30,7 +36,15 @@ class PhotoMapper:
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> "PhotoMapper":
+        if not MIN_SIDE <= cfg.INPUT.SIZE <= MAX_SIDE:
+            raise InputError(
+                f"The size is {cfg.INPUT.SIZE}. Choose one from {MIN_SIDE} to {MAX_SIDE}."
+            )
         return cls(cfg.INPUT.SIZE, cfg.INPUT.KEEP_ASPECT, cfg.INPUT.SIZE_MULTIPLE)
+
+    def zoomed(self, zoom: float) -> "PhotoMapper":
+        side = min(round(self.long_side * zoom), PHOTO_SIDE)
+        return replace(self, long_side=max(side, self.long_side))
 
     def shape(self, size: Size) -> Size:
         if not self.keep_aspect:
@@ -39,12 +53,20 @@ class PhotoMapper:
         height, width = (max(2, round(side * steps)) * self.multiple for side in size)
         return height, width
 
+    def decoded_shape(self, size: Size) -> Size:
+        """The least detail to decode a photo with."""
+        share = min(1, max(self.long_side, PHOTO_SIDE) / max(size))
+        return round(size[0] * share) or 1, round(size[1] * share) or 1
+
     def from_image(self, image: Image.Image, size: Size) -> Inputs:
-        resized = image.resize(self.shape(size)[::-1], Image.Resampling.BICUBIC, reducing_gap=3)
-        return {"image": _tensor(resized), "height": size[0], "width": size[1]}
+        photo = image.resize(
+            self.decoded_shape(size)[::-1], Image.Resampling.BICUBIC, reducing_gap=2
+        )
+        resized = photo.resize(self.shape(size)[::-1], Image.Resampling.BICUBIC)
+        return {"image": image_tensor(resized), "photo": photo, "height": size[0], "width": size[1]}
 
     def __call__(self, record: Record) -> Inputs:
-        inputs = self.from_image(*read_photo(record["file_name"], self.shape))
+        inputs = self.from_image(*read_photo(record["file_name"], self.decoded_shape))
         return {**inputs, "file_name": record["file_name"], "image_id": record.get("image_id")}
 
 
@@ -72,7 +94,7 @@ class EpisodeMapper:
             image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
         for enhancer in (ImageEnhance.Brightness, ImageEnhance.Contrast, ImageEnhance.Color):
             image = enhancer(image).enhance(1 + self.colour_jitter * rng.uniform(-1, 1))
-        return _tensor(image)
+        return image_tensor(image)
 
     def __call__(self, episode: Episode, rng: np.random.Generator) -> Inputs:
         photos = episode.supports + episode.queries

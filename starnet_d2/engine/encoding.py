@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from itertools import islice
 from typing import TypeVar
 
@@ -14,6 +15,7 @@ from ..data.mapper import PhotoMapper
 from ..data.records import Record
 from ..modeling import StarNet
 from ..modeling.structures import Features
+from ..modeling.support import Support
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -63,12 +65,23 @@ def encode_records(
 
 
 def encode_once(
-    cfg: CfgNode, model: StarNet, records: Iterable[Record], what: str
-) -> dict[str, Features]:
-    """The features of each distinct photo, by file name."""
+    cfg: CfgNode,
+    model: StarNet,
+    records: Iterable[Record],
+    what: str,
+    keep: Callable[[Features], Result],
+) -> dict[str, Result]:
+    """What `keep` makes of each distinct photo's features, by file name."""
     distinct = list({record["file_name"]: record for record in records}.values())
     return {
-        record["file_name"]: photo
+        record["file_name"]: keep(photo)
         for batch in encode_records(cfg, model, distinct, what)
         for record, photo in zip(*batch)
     }
+
+
+def remember_supports(
+    cfg: CfgNode, model: StarNet, records: Iterable[Record]
+) -> dict[str, Support]:
+    supports = encode_once(cfg, model, records, "Supports", model.scorer.remember)
+    return {file: replace(support, name=file) for file, support in supports.items()}

@@ -27,14 +27,16 @@ def _run(
 ) -> tuple[float, list[Matches]]:
     examples = Examples([[] for _ in episode.classes])
     for record, way in zip(episode.supports, episode.support_labels):
-        examples.classes[way].append(photos[record["file_name"]])
-    queries = [photos[record["file_name"]] for record in episode.queries]
-    heatmaps = model.heatmaps(queries, model.scorer.fit(examples))
-    logits = torch.stack([one.logits for one in heatmaps]).cpu().numpy()
+        photo = photos[record["file_name"]]
+        if "support" not in photo.cache:
+            photo.cache["support"] = model.scorer.remember(photo)
+        examples.classes[way].append(photo.cache["support"])
+    outputs = model.detect([photos[r["file_name"]] for r in episode.queries], model.fit(examples))
+    logits = torch.stack([output["logits"] for output in outputs]).numpy()
     right = np.where(episode.rivals(), logits, -np.inf).argmax(1) == episode.query_labels
     matches = []
-    for record, photo, one in zip(episode.queries, queries, heatmaps) if detect else []:
-        found, truth = model.decoder(one, photo), _in_ways(record, episode)
+    for record, output in zip(episode.queries, outputs) if detect else []:
+        found, truth = output["instances"], _in_ways(record, episode)
         by_union = match_photo(found, truth, (0.3, 0.5))
         by_prediction = match_photo(found, truth, (2 / 3,), pairwise_ioa)
         outcomes = np.concatenate([by_union.outcomes, by_prediction.outcomes])
@@ -53,7 +55,7 @@ def run_episodes(
     """
     shares = [group[comm.get_rank() :: comm.get_world_size()] for group in groups]
     records = (r for share in shares for e in share for r in (*e.supports, *e.queries))
-    photos = encode_once(cfg, model, records, "Encoding")
+    photos = encode_once(cfg, model, records, "Encoding", lambda photo: photo)
     results = []
     for share in shares:
         own = []

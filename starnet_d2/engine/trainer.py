@@ -21,7 +21,7 @@ from torch.utils.data import DataLoader
 from ..errors import InputError
 from ..files import load_stored, save_stored, write_text
 from .solver import build_optimizer, learning_rate
-from .weights import load_state
+from .weights import load_state, own_state
 
 logger = logging.getLogger(__name__)
 
@@ -80,7 +80,7 @@ class Trainer:
     def _save(self, name: str, resumable: bool = True) -> None:
         if not comm.is_main_process():
             return
-        state = self.model.state_dict()
+        state = own_state(self.model)
         if not all(tensor.isfinite().all() for tensor in state.values()):
             raise self._diverged("A weight")
         content = {"model": state, "config": self.cfg.dump(), "iteration": self.step - 1}

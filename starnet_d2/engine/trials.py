@@ -17,8 +17,8 @@ from ..errors import InputError
 from ..evaluation import build_evaluator
 from ..evaluation.classification import AccuracyEvaluator
 from ..modeling import StarNet
-from ..modeling.structures import Examples, Features
-from .encoding import encode_once, encode_records
+from ..modeling.structures import Examples, Features, Fitted
+from .encoding import encode_records, remember_supports
 
 Figures = dict[str, float]
 
@@ -68,23 +68,26 @@ def plan_trials(split: Split, shots: Sequence[int], draws: int, seed: int) -> li
 
 
 @torch.no_grad()
+def fit_trials(cfg: CfgNode, model: StarNet, trials: Sequence[Trial]) -> list[Fitted]:
+    records = (record for trial in trials for photos in trial.supports for record in photos)
+    kept = remember_supports(cfg, model, records)
+    shown = [Examples([[kept[r["file_name"]] for r in c] for c in t.supports]) for t in trials]
+    return list(map(model.fit, shown))
+
+
+@torch.no_grad()
 def run_trials(
     cfg: CfgNode,
     model: StarNet,
     trials: Sequence[Trial],
-    observe: Callable[[int, Record, Features, Instances], None] | None = None,
+    fitted: Sequence[Fitted] | None = None,
+    observe: Callable[[Record, Features, Instances], None] | None = None,
 ) -> list[Figures]:
     """Each trial's APs, or its accuracy where there are no boxes. Empty on other ranks.
 
-    `observe` sees each trial's number with each photo and its detections.
+    `observe` sees each photo of the first trial with its detections.
     """
-    records = (record for trial in trials for photos in trial.supports for record in photos)
-    encoded = encode_once(cfg, model, records, "Supports")
-    supports = [
-        model.scorer.fit(Examples([[encoded[r["file_name"]] for r in c] for c in trial.supports]))
-        for trial in trials
-    ]
-    del encoded
+    supports = fitted or fit_trials(cfg, model, trials)
     evaluators = [
         build_evaluator(trial.test) if trial.test.has_boxes else AccuracyEvaluator(trial.test)
         for trial in trials
@@ -94,11 +97,10 @@ def run_trials(
     for batch in encode_records(cfg, model, share, "Scoring"):
         for number, trial in enumerate(trials):
             own = [pair for pair in zip(*batch) if pair[0]["file_name"] in trial.files]
-            heatmaps = model.heatmaps([photo for _, photo in own], supports[number])
-            for (record, photo), one in zip(own, heatmaps):
-                output = {"instances": model.decoder(one, photo), "logits": one.logits}
-                evaluators[number].process([record], [output])
-                if observe:
-                    observe(number, record, photo, output["instances"])
+            outputs = model.detect([photo for _, photo in own], supports[number])
+            evaluators[number].process([record for record, _ in own], outputs)
+            if observe and number == 0:
+                for (record, photo), output in zip(own, outputs):
+                    observe(record, photo, output["instances"])
     results = [evaluator.evaluate() for evaluator in evaluators]
     return [figures for result in results for figures in result.values()]

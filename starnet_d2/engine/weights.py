@@ -13,8 +13,16 @@ from ..files import load_tensors
 from ..modeling.scorers import SCORER_REGISTRY
 
 
+def own_state(model: nn.Module) -> dict[str, Any]:
+    """A model's weights, without those of a frozen backbone that is fetched by name."""
+    fetched = tuple(
+        f"{n}." for n, module in model.named_modules() if getattr(module, "pretrained", 0)
+    )
+    return {key: value for key, value in model.state_dict().items() if not key.startswith(fetched)}
+
+
 def load_state(model: nn.Module, state: dict[str, Any], source: str) -> None:
-    own = model.state_dict()
+    own = own_state(model)
     shapes = {key: tuple(getattr(value, "shape", ())) for key, value in state.items()}
     problems = {
         "missing": [key for key in own if key not in state],
@@ -31,7 +39,7 @@ def load_state(model: nn.Module, state: dict[str, Any], source: str) -> None:
             f"The weights in {source} do not fit the config ({causes}). Use the config that they "
             "were trained with, which training saves beside them as config.yaml."
         )
-    model.load_state_dict(state)
+    model.load_state_dict(state, strict=False)
 
 
 def new_model(cfg: CfgNode, seed: int = 0) -> Any:

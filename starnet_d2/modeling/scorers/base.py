@@ -4,23 +4,47 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from detectron2.structures import Instances
 from detectron2.utils.registry import Registry
 from torch import Tensor, nn
 
 from ...data.mapper import Inputs
-from ..structures import Examples, Features, Heatmaps
+from ..structures import Encoder, Examples, Features, Heatmaps
+from ..support import Located, Support
 
 SCORER_REGISTRY = Registry("SCORER")
 
 
 class Scorer(nn.Module):
-    def fit(self, examples: Examples) -> Any:
+    def remember(self, photo: Features) -> Support:
+        """What to keep of a support photo."""
+        return Support.of(photo)
+
+    def fit(self, examples: Examples, encode: Encoder) -> Any:
         """The value that photos are matched against."""
         raise NotImplementedError
+
+    def zoom(self, supports: Any) -> float:
+        """How much to enlarge the photos by, given what the supports show."""
+        return 1.0
 
     def score(self, photos: Sequence[Features], supports: Any) -> list[Heatmaps]:
         """Heatmaps for photos whose grids have one shape."""
         raise NotImplementedError
+
+    def refine(
+        self, found: Instances, photo: Features, supports: Any, encode: Encoder
+    ) -> Instances:
+        """The last word on the decoder's boxes."""
+        return found
+
+    def embed(self, cells: Tensor, supports: Any) -> Tensor:
+        """Cells, on the CPU, in the space that they are compared in."""
+        return cells.cpu().float()
+
+    def locate(self, examples: Examples, supports: Any) -> list[list[Located]]:
+        """What is taken for the object in each support."""
+        return [[photo.located(photo.odds.softmax(0)) for photo in c] for c in examples.classes]
 
     def losses(self, photos: Sequence[Features], episode: Inputs) -> dict[str, Tensor]:
         """The losses of one episode, whose supports come before its queries in `photos`."""

@@ -13,7 +13,7 @@ from ...data.mapper import Inputs
 from ...errors import InputError
 from ..precision import compute_dtype
 from ..star import StarHead, StarMatch, StarSupports
-from ..structures import Examples, Features, Heatmaps
+from ..structures import Encoder, Examples, Features, Heatmaps
 from .base import SCORER_REGISTRY, Scorer, rival_cross_entropy, split_episode
 
 # Matches held at once. Blocks that fit the processor's cache are also the fastest.
@@ -26,16 +26,37 @@ def star_head_from_config(cfg: CfgNode) -> StarHead:
     return StarHead(star.SIGMA_F, star.SIGMA_G, eta, star.ATTEND, star.DETACH_EVIDENCE)
 
 
+def _by_self_similarity(maps: Tensor, cells: Tensor) -> Tensor:
+    """Spread (Q, C, I, J) evidence to like cells, and fade it on those like the photo's border."""
+    units = F.normalize(cells.flatten(1, 2), dim=-1)
+    likeness = units @ units.mT
+    border = torch.ones(cells.shape[1:3], dtype=torch.bool, device=cells.device)
+    border[1:-1, 1:-1] = False
+    to_border = likeness[:, border.flatten()]
+    unlike = (1 - to_border.topk(max(1, to_border.shape[1] // 4), dim=1).values.mean(1)).clamp(
+        min=1e-6
+    )
+    spread = maps.flatten(2) @ (10 * likeness).softmax(1)
+    return (spread.sqrt() * unlike[:, None]).view(maps.shape)
+
+
 @SCORER_REGISTRY.register()
 class StarScorer(Scorer):
     @configurable
     def __init__(
-        self, *, head: StarHead, stages: Sequence[int], smoothing: float, dtype: torch.dtype
+        self,
+        *,
+        head: StarHead,
+        stages: Sequence[int],
+        smoothing: float,
+        self_similarity: bool,
+        dtype: torch.dtype,
     ) -> None:
         super().__init__()
         if not stages or not set(stages) <= {1, 2}:
             raise InputError(f"MODEL.STARNET.STAGES is {stages}. Use (1,), (2,) or (1, 2).")
         self.head, self.stages, self.smoothing, self.dtype = head, stages, smoothing, dtype
+        self.self_similarity = self_similarity
         self.log_scales = nn.Parameter(torch.full((2,), math.log(20.0)))
         # The softmaxes cannot say "none of these". A logistic fit to stage two's distance can.
         self.presence = nn.Parameter(torch.tensor([1.0, 0.0]))
@@ -46,17 +67,19 @@ class StarScorer(Scorer):
             "head": star_head_from_config(cfg),
             "stages": cfg.MODEL.STARNET.STAGES,
             "smoothing": cfg.MODEL.STARNET.LABEL_SMOOTHING,
+            "self_similarity": cfg.MODEL.STARNET.SELF_SIMILARITY,
             "dtype": compute_dtype(cfg.MODEL.PRECISION, cfg.MODEL.DEVICE),
         }
 
-    def fit(self, examples: Examples) -> StarSupports:
+    def fit(self, examples: Examples, encode: Encoder | None = None) -> StarSupports:
+        device = self.presence.device
         photos = [photo for supports in examples.classes for photo in supports]
         labels = [label for label, supports in enumerate(examples.classes) for _ in supports]
         return StarSupports.of(
-            [photo.cells.float() for photo in photos],
-            torch.tensor(labels, device=photos[0].cells.device),
+            [photo.cells.to(device).float() for photo in photos],
+            torch.tensor(labels, device=device),
             len(examples.classes),
-            [photo.second.float() for photo in photos if photo.second is not None] or None,
+            [p.second.to(device).float() for p in photos if p.second is not None] or None,
             self.dtype,
         )
 
@@ -87,6 +110,9 @@ class StarScorer(Scorer):
         fused = torch.stack([s.log_softmax(1) for s in self._logits(match).values()]).mean(0)
         presence = (fused.exp() * self._presence_logits(match).sigmoid()).sqrt()
         maps = torch.einsum("cs,qsij->qcij", supports.class_means, match.query_evidence)
+        if self.self_similarity:
+            maps = _by_self_similarity(maps, torch.stack([photo.cells for photo in photos]).float())
+        maps = F.normalize(maps.flatten(2), p=torch.inf, dim=2).view(maps.shape)
         return [Heatmaps(*one) for one in zip(maps, presence, fused)]
 
     def losses(self, photos: Sequence[Features], episode: Inputs) -> dict[str, Tensor]:

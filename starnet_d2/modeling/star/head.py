@@ -65,20 +65,22 @@ class StarHead:
     attend: bool = True
     detach_evidence: bool = False
 
+    def vote(self, queries: Tensor, supports: StarSupports) -> tuple[Tensor, Tensor]:
+        """The likelihood ratios and the (Q, S, Y, X) posterior of (Q, I, J, D) unit vectors."""
+        ratios = likelihood_ratios(queries, supports.cells, supports.valid, self.sigma_f)
+        votes = posterior(ratios, self.sigma_g)
+        if supports.valid is None:
+            return ratios, votes
+        # A smaller support has a smaller grid of hypotheses, at the far corner.
+        growth = (0, queries.shape[2] - 1, 0, queries.shape[1] - 1)
+        return ratios, votes * F.pad(supports.valid.flip(1, 2).to(votes), growth, "replicate")
+
     def __call__(
         self, queries: Tensor, supports: StarSupports, second_queries: Tensor | None = None
     ) -> StarMatch:
         """Match (Q, I, J, D) grids. `second_queries` come from stage two's own backbone."""
         queries = F.normalize(queries, dim=-1)
-        ratios = likelihood_ratios(queries, supports.cells, supports.valid, self.sigma_f)
-        votes = posterior(ratios, self.sigma_g)
-        if supports.valid is not None:
-            # A smaller support has a smaller grid of hypotheses, at the far corner.
-            rows, columns = queries.shape[1:3]
-            inside = F.pad(
-                supports.valid.flip(1, 2).to(votes), (0, columns - 1, 0, rows - 1), "replicate"
-            )
-            votes = votes * inside
+        ratios, votes = self.vote(queries, supports)
         best = votes.flatten(2).max(2).values
         with torch.set_grad_enabled(torch.is_grad_enabled() and not self.detach_evidence):
             on_query, on_support = back_project(ratios, find_peaks(votes, self.eta), self.sigma_g)

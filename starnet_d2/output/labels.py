@@ -1,0 +1,133 @@
+"""Detections as label files: COCO JSON, VOC XML and YOLO."""
+
+import io
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import yaml
+
+from ..data.photos import read_header, read_photo
+from .folder import OutputFolder
+
+#: One photo's `file`, `height`, `width` and `detections`. Each of those has a `label`, a `score`
+#: and a `box` of x0, y0, x1, y1.
+Result = dict[str, Any]
+#: Gives the results anew each time, so that they need not be held in memory.
+Results = Callable[[], Iterable[Result]]
+
+
+def json_array(items: Iterable[Any]) -> Iterator[str]:
+    yield "["
+    for index, item in enumerate(items):
+        yield ("," if index else "") + "\n" + json.dumps(item)
+    yield "\n]"
+
+
+def coco_json(classes: Sequence[str], results: Results) -> Iterator[str]:
+    def annotations() -> Iterator[dict[str, Any]]:
+        found = ((n, one) for n, result in enumerate(results(), 1) for one in result["detections"])
+        for number, (image, one) in enumerate(found, 1):
+            x0, y0, x1, y1 = one["box"]
+            box = [x0, y0, round(x1 - x0, 2), round(y1 - y0, 2)]
+            yield {
+                "id": number,
+                "image_id": image,
+                "category_id": one["label"] + 1,
+                "bbox": box,
+                "area": round(box[2] * box[3], 2),
+                "iscrowd": 0,
+                "score": one["score"],
+            }
+
+    yield '{"info": {"description": "Model-labelled by starnet_d2"},\n"categories": '
+    yield from json_array({"id": number, "name": name} for number, name in enumerate(classes, 1))
+    yield ',\n"images": '
+    yield from json_array(
+        {"id": number, "file_name": r["file"], "width": r["width"], "height": r["height"]}
+        for number, r in enumerate(results(), 1)
+    )
+    yield ',\n"annotations": '
+    yield from json_array(annotations())
+    yield "}\n"
+
+
+def _copy_photos(folder: OutputFolder, below: str, results: Results) -> Results:
+    """Copy the photos under distinct names, as files that every tool shows the same way up."""
+    names, taken = [], set()
+    for result in results():
+        source = Path(result["file"])
+        stem, copy = source.stem, 1
+        while stem.casefold() in taken:
+            copy += 1
+            stem = f"{source.stem}_{copy}"
+        taken.add(stem.casefold())
+        suffix, content = source.suffix, source.read_bytes()
+        if suffix.lower() not in (".jpg", ".jpeg", ".png") or read_header(source)[1] != 1:
+            buffer = io.BytesIO()
+            read_photo(source)[0].save(buffer, "JPEG", quality=95)
+            suffix, content = ".jpg", buffer.getvalue()
+        folder.write(f"{below}/{stem}{suffix}", content)
+        names.append(stem + suffix)
+    return lambda: ({**result, "file": name} for result, name in zip(results(), names))
+
+
+def _export_coco(folder: OutputFolder, classes: Sequence[str], results: Results) -> None:
+    copies = _copy_photos(folder, "coco/images", results)
+    folder.write("coco/annotations.json", coco_json(classes, copies))
+
+
+def _element(tag: str, content: Any) -> ElementTree.Element:
+    element = ElementTree.Element(tag)
+    if isinstance(content, list):
+        element.extend(_element(*child) for child in content)
+    else:
+        element.text = re.sub("[\x00-\x1f]", " ", str(content))  # XML cannot hold these.
+    return element
+
+
+def _export_voc(folder: OutputFolder, classes: Sequence[str], results: Results) -> None:
+    for result in _copy_photos(folder, "voc", results)():
+        size = [("width", result["width"]), ("height", result["height"]), ("depth", 3)]
+        fields = [("folder", "voc"), ("filename", result["file"]), ("size", size)]
+        for one in result["detections"]:
+            x0, y0, x1, y1 = map(round, one["box"])
+            corners = [
+                ("xmin", min(x0 + 1, x1)),
+                ("ymin", min(y0 + 1, y1)),
+                ("xmax", x1),
+                ("ymax", y1),
+            ]
+            flags = [("pose", "Unspecified"), ("truncated", 0), ("difficult", 0)]
+            fields.append(
+                ("object", [("name", classes[one["label"]]), *flags, ("bndbox", corners)])
+            )
+        root = _element("annotation", fields)
+        ElementTree.indent(root)
+        folder.write(f"voc/{Path(result['file']).stem}.xml", ElementTree.tostring(root, "unicode"))
+
+
+def _export_yolo(folder: OutputFolder, classes: Sequence[str], results: Results) -> None:
+    for result in _copy_photos(folder, "yolo/images", results)():
+        lines = []
+        for one in result["detections"]:
+            x0, y0, x1, y1 = (
+                v / s for v, s in zip(one["box"], [result["width"], result["height"]] * 2)
+            )
+            numbers = ((x0 + x1) / 2, (y0 + y1) / 2, x1 - x0, y1 - y0)
+            lines.append(f"{one['label']} {' '.join(f'{number:.6f}' for number in numbers)}\n")
+        folder.write(f"yolo/labels/{Path(result['file']).stem}.txt", lines)
+    settings = {"train": "images", "val": "images", "nc": len(classes), "names": list(classes)}
+    folder.write("yolo/data.yaml", yaml.safe_dump(settings, allow_unicode=True, sort_keys=False))
+
+
+EXPORTERS = {"coco": _export_coco, "voc": _export_voc, "yolo": _export_yolo}
+
+
+def export(layout: str, folder: OutputFolder, classes: Sequence[str], results: Results) -> None:
+    """Write a dataset, photos included, in the subfolder named `layout`."""
+    folder.clear(layout)
+    EXPORTERS[layout](folder, classes, results)
