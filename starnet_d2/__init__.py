@@ -10,10 +10,12 @@ if TYPE_CHECKING:
     from .config import add_starnet_config as add_starnet_config
     from .config import load_config as load_config
     from .data.catalog import register_dataset as register_dataset
+    from .engine.predictor import StarNetPredictor as StarNetPredictor
     from .errors import InputError as InputError
 
 _MODULES = {
     "InputError": "errors",
+    "StarNetPredictor": "engine.predictor",
     "add_starnet_config": "config",
     "load_config": "config",
     "register_dataset": "data.catalog",

@@ -133,24 +133,39 @@ def _override(cfg: CfgNode, key: str, value: object) -> None:
             value = repr(value)  # Or a folder named 2027 would be read as a number.
         elif isinstance(current, tuple) and not value.startswith(("(", "[")):
             value = f"({value},)" if value.replace(",", "").replace(".", "").isdigit() else (value,)
-        elif isinstance(current, float) and value.isdigit():
+        elif isinstance(current, float) and value.lstrip("-").isdigit():
             value = float(value)
-    cfg.merge_from_list([key, value])
+    try:
+        cfg.merge_from_list([key, value])
+    except (ValueError, AssertionError):
+        raise InputError(f"{key} takes a value like {current!r}, not {value}.") from None
+
+
+def apply_overrides(cfg: CfgNode, overrides: Sequence[object]) -> None:
+    """Set `KEY, VALUE, ...`. Where a key holds a tuple, a single value will do."""
+    if len(overrides) % 2:
+        raise InputError(f"Overrides come as KEY VALUE pairs, but {overrides[-1]} has no partner.")
+    for key, value in zip(overrides[::2], overrides[1::2]):
+        _override(cfg, str(key), value)
 
 
 def load_config(path: PathLike | None = None, overrides: Sequence[object] = ()) -> CfgNode:
-    """Detectron2's defaults and ours, then a file, then `KEY, VALUE, ...` overrides."""
+    """Detectron2's defaults and ours, then a file, then the overrides."""
     cfg = get_cfg()
     add_starnet_config(cfg)
-    if len(overrides) % 2:
-        raise InputError(f"Overrides come as KEY VALUE pairs, but {overrides[-1]} has no partner.")
-    try:
-        if path is not None:
-            cfg.merge_from_file(str(_find_config(path)), allow_unsafe=False)
-        for key, value in zip(overrides[::2], overrides[1::2]):
-            _override(cfg, str(key), value)
-    except InputError:
-        raise
-    except (KeyError, ValueError, TypeError, AssertionError, yaml.YAMLError) as error:
-        raise InputError(f"Cannot apply {path} and its overrides: {error}") from None
+    if path is not None:
+        file = _find_config(path)
+        try:
+            cfg.merge_from_file(str(file), allow_unsafe=False)
+        except (
+            KeyError,
+            ValueError,
+            TypeError,
+            AttributeError,
+            AssertionError,
+            RecursionError,
+            yaml.YAMLError,
+        ) as error:
+            raise InputError(f"{path} is not a valid config: {error}") from None
+    apply_overrides(cfg, overrides)
     return cfg

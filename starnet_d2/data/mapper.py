@@ -28,7 +28,7 @@ def image_tensor(image: Image.Image) -> torch.Tensor:
 
 @dataclass(frozen=True)
 class PhotoMapper:
-    """Gives `image` (3, H, W) in RGB, a larger `photo`, and the `height` and `width` as displayed."""
+    """Gives `image` (3, H, W) in RGB, a larger `photo`, and the displayed `height` and `width`."""
 
     long_side: int
     keep_aspect: bool

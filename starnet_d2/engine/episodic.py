@@ -31,7 +31,9 @@ def _run(
         if "support" not in photo.cache:
             photo.cache["support"] = model.scorer.remember(photo)
         examples.classes[way].append(photo.cache["support"])
-    outputs = model.detect([photos[r["file_name"]] for r in episode.queries], model.fit(examples))
+    outputs = model.detect(
+        [photos[r["file_name"]] for r in episode.queries], model.fit(examples), detect
+    )
     logits = torch.stack([output["logits"] for output in outputs]).numpy()
     right = np.where(episode.rivals(), logits, -np.inf).argmax(1) == episode.query_labels
     matches = []

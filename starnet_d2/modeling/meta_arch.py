@@ -127,22 +127,25 @@ class StarNet(nn.Module):
     def _resized(self, image: Image.Image, size: Size, mapper: PhotoMapper) -> Features:
         return self.encode([mapper.from_image(image, size)])[0]
 
-    def _enlarged(self, photo: Support, mapper: PhotoMapper) -> Support:
-        if mapper not in photo.cache:
-            larger = self.scorer.remember(self._resized(photo.open(), photo.size, mapper))
-            photo.cache[mapper] = replace(larger, name=photo.name, jpeg=photo.jpeg)
-        return photo.cache[mapper]
+    def resized(self, examples: Examples, mapper: PhotoMapper) -> Examples:
+        """The examples encoded again, from the copies that they keep, at another size."""
+
+        def again(photo: Support) -> Support:
+            if mapper not in photo.cache:
+                other = self.scorer.remember(self._resized(photo.open(), photo.size, mapper))
+                photo.cache[mapper] = replace(other, name=photo.name, jpeg=photo.jpeg)
+            return photo.cache[mapper]
+
+        groups = [*examples.classes, examples.unwanted, examples.unlabelled]
+        *classes, unwanted, unlabelled = [list(map(again, group)) for group in groups]
+        return Examples(classes, unwanted, unlabelled)
 
     def fit(self, examples: Examples) -> Fitted:
         """Where the scorer finds the supports' objects small, it gets them again, enlarged."""
         value = self.scorer.fit(examples, self._encode_crops)
         mapper = self.mapper.zoomed(self.scorer.zoom(value))
         if mapper != self.mapper:
-            groups = [*examples.classes, examples.unwanted, examples.unlabelled]
-            *classes, unwanted, unlabelled = [
-                [self._enlarged(p, mapper) for p in g] for g in groups
-            ]
-            examples = Examples(classes, unwanted, unlabelled)
+            examples = self.resized(examples, mapper)
             value = self.scorer.fit(examples, self._encode_crops)
         return Fitted(examples, value, mapper)
 
@@ -156,14 +159,22 @@ class StarNet(nn.Module):
             photo.cache[mapper] = self._resized(photo.image, photo.size, mapper)
         return photo.cache[mapper]
 
-    def detect(self, photos: Sequence[Features], fitted: Fitted) -> list[dict[str, Any]]:
-        """Each photo's `instances`, its (C, H, W) `heatmaps`, and (C,) `logits` to classify by."""
+    def detect(
+        self, photos: Sequence[Features], fitted: Fitted, boxes: bool = True
+    ) -> list[dict[str, Any]]:
+        """Each photo's `instances`, its (C, H, W) `heatmaps`, and (C,) `logits` to classify by.
+
+        Without `boxes`, the `logits` may come alone.
+        """
         photos, supports = [self.sized_for(photo, fitted) for photo in photos], fitted.value
         scored = _by_shape(
             photos, lambda p: p.cells.shape, lambda g: self.scorer.score(g, supports)
         )
         outputs = []
         for photo, heatmaps in zip(photos, scored):
+            if not boxes and heatmaps.logits is not None:
+                outputs.append({"logits": heatmaps.logits.cpu()})
+                continue
             found = self.decoder(heatmaps, photo)
             found = self.decoder.best(
                 self.scorer.refine(found, photo, supports, self._encode_crops)

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from pathlib import Path
 
 from ..errors import InputError
@@ -68,8 +68,9 @@ class OutputFolder:
                 ledger.write(f"\n{digest.hexdigest()[:24]}")
         return target
 
-    def clear(self, name: str) -> None:
+    def clear(self, name: str, keep: Container[str] = ()) -> None:
         """Remove what an earlier run wrote below a folder."""
         for file in self._files(name):
-            self._check(file)
-            file.unlink()
+            if file.relative_to(self.path).as_posix() not in keep:
+                self._check(file)
+                file.unlink()

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from .folder import STATE, OutputFolder
@@ -47,10 +47,8 @@ class Journal:
             offset = 0
             with path.open("rb") as file:
                 for line in file:
-                    try:
+                    with suppress(ValueError):
                         places[json.loads(line)["stamp"]] = (path, offset)
-                    except ValueError:
-                        pass
                     offset += len(line)
         return places
 
@@ -62,4 +60,6 @@ class Journal:
                 if path not in files:
                     files[path] = stack.enter_context(path.open("rb"))
                 files[path].seek(offset)
-                yield json.loads(files[path].readline())
+                result = json.loads(files[path].readline())
+                del result["stamp"]  # It holds the full path, which is not for the report.
+                yield result

@@ -22,7 +22,8 @@ def table(rows: Sequence[Sequence[object]], headers: Sequence[str]) -> str:
     return tabulate(cells, headers, "pipe", disable_numparse=True)
 
 
-def class_table(classes: Sequence[str], draws: Sequence[dict[str, float]]) -> str:
+def class_rows(classes: Sequence[str], draws: Sequence[dict[str, float]]) -> list[list[str]]:
+    """A header, a row for each class, and their mean."""
     means, spreads = over_draws(draws)
     columns = [key for key in (*HEADLINE, "accuracy") if key in means]
 
@@ -32,4 +33,9 @@ def class_table(classes: Sequence[str], draws: Sequence[dict[str, float]]) -> st
         return f"{means[key]:.1f}" + (f" ± {spreads[key]:.1f}" if len(draws) > 1 else "")
 
     rows = [[name, *(cell(f"{key}-{name}") for key in columns)] for name in classes]
-    return table([*rows, ["mean", *map(cell, columns)]], ["class", *columns])
+    return [["class", *columns], *rows, ["mean", *map(cell, columns)]]
+
+
+def class_table(classes: Sequence[str], draws: Sequence[dict[str, float]]) -> str:
+    header, *rows = class_rows(classes, draws)
+    return table(rows, header)

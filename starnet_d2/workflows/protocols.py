@@ -59,8 +59,7 @@ def _test_datasets(cfg: CfgNode, plans: dict[str, list[Trial]], model: Any) -> F
         means |= {f"{key}_std": value for key, value in spreads.items() if "-" not in key}
         task = "bbox" if "AP50" in means else "classification"
         figures |= _prefixed(task, means)  # Those of the last of SHOTS stay.
-        if len(settings.SHOTS) > 1:
-            figures |= _prefixed(f"{shots}shot", {k: v for k, v in means.items() if "-" not in k})
+        figures |= _prefixed(f"{shots}shot", {k: v for k, v in means.items() if "-" not in k})
     return figures
 
 

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from defusedxml import EntitiesForbidden, ElementTree
+from defusedxml import ElementTree, EntitiesForbidden
 
 from ...errors import InputError
 from ..photos import Size

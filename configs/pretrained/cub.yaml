@@ -1,0 +1,6 @@
+_BASE_: default.yaml
+DATASETS:
+  TEST: ("cub_test",)
+EPISODES:
+  TEST: {PROTOCOL: detection, COUNT: 500}
+OUTPUT_DIR: output/pretrained_cub

@@ -1,0 +1,101 @@
+"""A saved detector: the model's settings and weights, and what it keeps of each photo."""
+
+from dataclasses import fields
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import yaml
+from detectron2.config import CfgNode
+
+from ..config import load_config
+from ..errors import InputError
+from ..files import PathLike, load_stored, save_stored
+from ..modeling.structures import Examples
+from ..modeling.support import Support
+
+# What makes the model. The rest is of one machine or one run, and may name modules to import.
+_STORED = (
+    *("MODEL.META_ARCHITECTURE", "MODEL.BACKBONE.NAME", "MODEL.PIXEL_MEAN", "MODEL.PIXEL_STD"),
+    *("MODEL.RESNET12.", "MODEL.STARNET.", "MODEL.BOXES.", "MODEL.PROTOTYPE."),
+    *("MODEL.DINOV2.NAME", "MODEL.DINOV2.ATTENTION_LAYERS", "TEST.DETECTIONS_PER_IMAGE"),
+    *("INPUT.SIZE", "INPUT.KEEP_ASPECT", "INPUT.FORMAT"),
+)
+
+
+class SavedDetector(NamedTuple):
+    cfg: CfgNode
+    weights: dict[str, torch.Tensor]
+    classes: list[str]
+    examples: Examples
+
+
+def model_settings(settings: dict[str, Any], prefix: str = "") -> list[Any]:
+    """The part of a config that makes the model, as `KEY, VALUE, ...`."""
+    found: list[Any] = []
+    for key, value in settings.items():
+        if isinstance(value, dict):
+            found += model_settings(value, f"{prefix}{key}.")
+        elif f"{prefix}{key}".startswith(_STORED):
+            found += [f"{prefix}{key}", value]
+    return found
+
+
+def checkpoint_config(path: PathLike) -> CfgNode:
+    """The config of the model in a checkpoint, with that file as its weights."""
+    try:
+        settings = model_settings(yaml.safe_load(load_stored(path, "checkpoint")["config"]))
+    except (KeyError, AttributeError, yaml.YAMLError):
+        raise InputError(f"{path} is damaged. Copy it again.") from None
+    return load_config(None, [*settings, "MODEL.WEIGHTS", str(path)])
+
+
+def _pack(photo: Support) -> dict[str, Any]:
+    packed = {field.name: getattr(photo, field.name) for field in fields(photo) if field.compare}
+    packed["size"] = list(photo.size)
+    packed["jpeg"] = torch.from_numpy(np.frombuffer(photo.jpeg, np.uint8).copy())
+    packed["members"] = torch.from_numpy(np.packbits(photo.members.numpy(), axis=1))
+    return packed
+
+
+def _unpack(packed: dict[str, Any]) -> Support:
+    rows, columns, _ = packed["cells"].shape
+    members = np.unpackbits(packed["members"].numpy(), axis=1, count=rows * columns)
+    if not len(members) == len(packed["boxes"]) == len(packed["odds"]) > 0:
+        raise ValueError
+    return Support(
+        **{
+            **packed,
+            "size": tuple(packed["size"]),
+            "jpeg": packed["jpeg"].numpy().tobytes(),
+            "members": torch.from_numpy(members).bool(),
+        }
+    )
+
+
+def save_detector(path: PathLike, detector: SavedDetector) -> None:
+    examples = detector.examples
+    content = {
+        "settings": model_settings(detector.cfg),
+        "model": detector.weights,
+        "classes": detector.classes,
+        "supports": [list(map(_pack, photos)) for photos in examples.classes],
+        "unwanted": list(map(_pack, examples.unwanted)),
+        "unlabelled": list(map(_pack, examples.unlabelled)),
+    }
+    save_stored(path, "detector", content)
+
+
+def load_detector(path: PathLike) -> SavedDetector:
+    content = load_stored(path, "detector")
+    try:
+        groups = [*content["supports"], content["unwanted"], content["unlabelled"]]
+        *supports, unwanted, unlabelled = [list(map(_unpack, group)) for group in groups]
+        classes = [str(name) for name, _ in zip(content["classes"], supports, strict=True)]
+        pairs = zip(content["settings"][::2], content["settings"][1::2])
+        cfg = load_config(None, model_settings(dict(pairs)))
+        return SavedDetector(
+            cfg, content["model"], classes, Examples(supports, unwanted, unlabelled)
+        )
+    except (KeyError, TypeError, AttributeError, ValueError):
+        raise InputError(f"{path} is damaged. Copy it again, or make it anew.") from None

@@ -1,0 +1,6 @@
+"""The choices that the command line lists, kept here so that `--help` imports nothing heavy."""
+
+#: Configs in `configs/pretrained/`.
+PRESETS = ("fast", "default", "accurate")
+#: The pretrained detector's scores are scaled so that this is a useful threshold.
+MIN_SCORE = 0.5
