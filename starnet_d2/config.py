@@ -49,8 +49,8 @@ def add_starnet_config(cfg: CfgNode) -> None:
     boxes = cfg.MODEL.BOXES = CfgNode()
     # Without regions, a heatmap is blurred, cut, and its boxes shrunk.
     boxes.BLUR = 0.7  # In cells.
-    boxes.LEVEL = 0.35  # A share of its maximum.
-    boxes.SHRINK = 0.85
+    boxes.LEVEL = 0.45  # A share of its maximum.
+    boxes.SHRINK = 0.78
     # With regions, each is rated by its mean heat and by these.
     boxes.CLOSURE = 2.0  # Against parts.
     boxes.SPREAD = 2.0  # Against groups.

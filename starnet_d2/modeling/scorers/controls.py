@@ -1,7 +1,8 @@
 """The controls of the paper's Table 1, which train the same backbone without the star head."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -12,12 +13,17 @@ from torch import Tensor, nn
 from ...data.mapper import Inputs
 from ...errors import InputError
 from ..structures import Encoder, Examples, Features, Heatmaps
+from ..support import Support
 from .base import SCORER_REGISTRY, Scorer, rival_cross_entropy, split_episode
 from .star import StarScorer
 
 
 def _pooled(photos: Sequence[Features]) -> Tensor:
     return torch.stack([photo.cells.float().mean((0, 1)) for photo in photos])
+
+
+def _prototypes(classes: Iterable[Tensor]) -> Tensor:
+    return F.normalize(torch.stack([F.normalize(pooled).mean(0) for pooled in classes]))
 
 
 @SCORER_REGISTRY.register()
@@ -57,27 +63,26 @@ class GradCAMScorer(Scorer):
     def from_config(cls, cfg: CfgNode, channels: int) -> dict[str, Any]:
         return {"smoothing": cfg.MODEL.STARNET.LABEL_SMOOTHING}
 
-    def remember(self, photo: Features) -> Any:
-        return photo  # Pooling needs the cells' lengths, which a `Support` drops.
+    def remember(self, photo: Features) -> Support:
+        # Pooling needs the cells' lengths, which a support drops, so it keeps the result.
+        return replace(Support.of(photo), second=_pooled([photo]).cpu())
 
-    def fit(self, examples: Examples, encode: Encoder | None = None) -> Tensor:
-        return F.normalize(torch.stack([F.normalize(_pooled(c)).mean(0) for c in examples.classes]))
+    def fit(self, examples: Examples, encode: Encoder) -> Tensor:
+        pooled = (torch.cat([photo.second for photo in photos]) for photos in examples.classes)
+        return _prototypes(pooled).to(self.log_scale.device)
 
     def _logits(self, pooled: Tensor, prototypes: Tensor) -> Tensor:
         return self.log_scale.exp() * F.normalize(pooled, dim=-1) @ prototypes.T
 
     def score(self, photos: Sequence[Features], supports: Tensor) -> list[Heatmaps]:
         heatmaps = []
-        for photo, pooled in zip(photos, _pooled(photos)):
-            # After average pooling, a logit has the same gradient at every cell.
-            weights = torch.func.jacrev(self._logits)(pooled, supports)
-            maps = F.linear(photo.cells.float(), weights).relu().permute(2, 0, 1)
-            maps = maps / maps.amax((1, 2), keepdim=True).clamp(min=1e-12)
-            logits = self._logits(pooled, supports)
+        for photo, logits in zip(photos, self._logits(_pooled(photos), supports)):
+            # With the pooled length held fixed, a logit's gradient at every cell is its prototype.
+            maps = F.linear(photo.cells.float(), supports).relu().permute(2, 0, 1)
             heatmaps.append(Heatmaps(maps, logits.softmax(0), logits))
         return heatmaps
 
     def losses(self, photos: Sequence[Features], episode: Inputs) -> dict[str, Tensor]:
         examples, queries = split_episode(photos, episode)
-        logits = self._logits(_pooled(queries), self.fit(examples))
+        logits = self._logits(_pooled(queries), _prototypes(map(_pooled, examples.classes)))
         return {"loss_prototype": rival_cross_entropy(logits, episode, self.smoothing)}

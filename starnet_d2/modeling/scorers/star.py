@@ -112,7 +112,6 @@ class StarScorer(Scorer):
         maps = torch.einsum("cs,qsij->qcij", supports.class_means, match.query_evidence)
         if self.self_similarity:
             maps = _by_self_similarity(maps, torch.stack([photo.cells for photo in photos]).float())
-        maps = F.normalize(maps.flatten(2), p=torch.inf, dim=2).view(maps.shape)
         return [Heatmaps(*one) for one in zip(maps, presence, fused)]
 
     def losses(self, photos: Sequence[Features], episode: Inputs) -> dict[str, Tensor]:

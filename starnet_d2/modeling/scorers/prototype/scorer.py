@@ -189,7 +189,7 @@ class PrototypeScorer(Scorer):
             classes, located, alike.any(1).nonzero()[:, 0], field, encode
         )
         if second_look:
-            vectors = F.normalize(vectors + alike.float() @ vectors, dim=1)
+            vectors = F.normalize(2 * vectors + alike.float() @ vectors, dim=1)
         rejected = [self._vectors([p], agree([p.odds], [p.odds], 0), whitener) for p in unwanted]
         vectors = F.normalize(torch.cat([vectors, *rejected]), dim=1).to(self.dtype)
         kinds = torch.arange(len(vectors))

@@ -1,0 +1,125 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from conftest import TINY
+
+from starnet_d2.data.photos import list_photos
+from starnet_d2.workflows.paper_tables import paper_table
+
+SAMPLES = ["exports/coco", "exports/roboflow_chess", "exports/labelimg_cards", "VOC2007"]
+
+
+def results(folder):
+    return json.loads((folder / "results.json").read_text())
+
+
+@pytest.mark.parametrize("sample", SAMPLES)
+def test_evaluate_and_train_run_on_real_exports_as_they_are(cli, shared, tmp_path, sample):
+    options = ("--shots", 1, "--draws", 2, "--max-photos", 12)
+    status, printed = cli("evaluate", shared / sample, "--output", tmp_path, *options)
+    assert status == 0 and "AP30" in printed and "±" in printed
+    figures = results(tmp_path)
+    assert 0 <= figures["AP"] <= figures["AP50"] <= figures["AP30"] <= 100
+    assert len(figures["draws"]) == 2 and len(figures["classes"]) > 1
+    assert (tmp_path / "report.html").is_file()
+    short = (
+        "--set",
+        "SOLVER.MAX_ITER",
+        2,
+        "--set",
+        "INPUT.TRAIN_SIZE",
+        56,
+        "--set",
+        "EPISODES.VAL.COUNT",
+        1,
+    )
+    status, printed = cli("train", shared / sample, "--output", tmp_path / "model", *short)
+    assert status == 0 and Path(printed.split("--weights ")[1].split()[0]).is_file()
+
+
+def test_supports_are_never_scored_and_small_classes_are_named(cli, novel_scenes, tmp_path):
+    dataset = shutil.copytree(novel_scenes, tmp_path / "set")
+    content = json.loads((dataset / "labels.json").read_text())
+    content["categories"].append({"id": 9, "name": "rarity"})
+    content["annotations"].append({"image_id": 0, "category_id": 9, "bbox": [1, 1, 9, 9]})
+    for one in content["annotations"]:
+        if one["category_id"] == 0:
+            one["bbox"] = [0, 0, 2, 2]
+    (dataset / "labels.json").write_text(json.dumps(content))
+    status, printed = cli("evaluate", dataset, "--output", tmp_path, "--shots", 2)
+    figures = results(tmp_path)
+    assert status == 0 and figures["left_out"] == ["rarity"] and "rarity" in printed
+    assert (
+        "red striped scores near 0" in printed
+        and "scores near 0" in (tmp_path / "report.html").read_text()
+    )
+    for draw in figures["draws"]:
+        assert draw["photos_scored"] == 18 - len(
+            {f for files in draw["supports"].values() for f in files}
+        )
+    status, printed = cli("evaluate", dataset, "--output", tmp_path, "--shots", 50)
+    assert status == 2 and "lower --shots" in printed
+
+
+def test_without_boxes_it_classifies(cli, scene_supports, tmp_path):
+    status, printed = cli("evaluate", scene_supports, "--output", tmp_path, "--shots", 1)
+    assert status == 0 and "no boxes" in printed
+    assert results(tmp_path)["accuracy"] > 50 and "AP50" not in results(tmp_path)
+
+
+@pytest.mark.parametrize("backbone", ["pretrained", "resnet12"])
+def test_training_fits_a_tiny_set_stops_on_time_and_changes_the_detector(
+    cli, scene_supports, novel_scenes, tmp_path, backbone
+):
+    options = ("--backbone", backbone, "--minutes", 0.03, "--set", "INPUT.TRAIN_SIZE", 56)
+    status, printed = cli("train", scene_supports, "--output", tmp_path, *options)
+    assert status == 0 and "3-way, 1-shot, 1 queries" in printed
+    weights = tmp_path / "model_final.pth"
+    assert 0 < torch.load(weights)["iteration"] < 999
+    assert not any("vit" in key for key in torch.load(weights)["model"])
+    scores = []
+    for model in ((), ("--weights", weights)):
+        query = list_photos(novel_scenes)[0]
+        assert (
+            cli(
+                "detect",
+                scene_supports,
+                query,
+                "--output",
+                tmp_path / "out",
+                "--min-score",
+                0,
+                *model,
+            )[0]
+            == 0
+        )
+        scores.append(
+            [
+                a["score"]
+                for a in json.loads((tmp_path / "out/detections.json").read_text())["annotations"]
+            ]
+        )
+    assert scores[0] != scores[1] != []
+
+
+def test_the_papers_tables_share_their_models(base_scenes, tmp_path):
+    data = ["DATASETS.TRAIN", str(base_scenes), "DATASETS.TEST", str(base_scenes)]
+    settings = [
+        *TINY,
+        *data,
+        "EPISODES.TEST.SHOTS",
+        "1,5",
+        "EPISODES.TEST.COUNT",
+        2,
+        "EPISODES.TEST.QUERIES",
+        1,
+    ]
+    assert "52.9" in paper_table(1, "quick/starnet_scenes.yaml", tmp_path, settings)
+    trained = (tmp_path / "star/model_final.pth").stat().st_mtime_ns
+    for number, rows, published in ((2, 2, "89.5"), (3, 5, "72.92"), (4, 2, "71.4")):
+        text = paper_table(number, "quick/starnet_scenes.yaml", tmp_path, settings)
+        assert text.count("ours: ") == rows and published in text
+    assert (tmp_path / "star/model_final.pth").stat().st_mtime_ns == trained

@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from starnet_d2 import InputError
+from starnet_d2.data import photos
+from starnet_d2.data.mapper import PhotoMapper
+from starnet_d2.data.photos import list_photos, read_header, read_photo
+
+RAMP = np.add.outer(np.arange(40), 3 * np.arange(64)).astype(np.uint8)
+GREY = np.dstack([RAMP] * 3)
+COLOUR = np.dstack([RAMP, 255 - RAMP, RAMP // 2])
+
+
+def difference(path, expected):
+    return np.abs(np.asarray(read_photo(path)[0]).astype(int) - expected).mean()
+
+
+@pytest.mark.parametrize(
+    "name", ["a.jpg", "a.JPEG", "a.png", "a.webp", "a.tif", "a.bmp", "写真.heic"]
+)
+def test_every_format_gives_the_same_photo_upright(tmp_path, name):
+    exif, image = Image.Exif(), Image.fromarray(COLOUR)
+    if not name.endswith(("bmp", "heic")):
+        exif[0x0112], image = 6, image.transpose(Image.Transpose.ROTATE_90)
+    image.save(tmp_path / name, exif=exif)
+    assert list_photos(tmp_path) == [str(tmp_path / name)]
+    assert read_header(tmp_path / name)[0] == read_photo(tmp_path / name)[1] == (40, 64)
+    assert difference(tmp_path / name, COLOUR) < 3
+
+
+@pytest.mark.parametrize(
+    ("name", "image", "expected"),
+    [
+        ("grey.png", Image.fromarray(RAMP), GREY),
+        ("deep.png", Image.fromarray(RAMP.astype(np.uint16) * 257), GREY),
+        ("twelve_bit.tif", Image.fromarray(RAMP.astype(np.uint16) * 16), GREY),
+        ("float.tif", Image.fromarray(RAMP.astype(np.float32) / 255), GREY),
+        ("cmyk.jpg", Image.fromarray(COLOUR).convert("CMYK"), COLOUR),
+        ("palette.png", Image.fromarray(COLOUR).quantize(), COLOUR),
+        ("clear.png", Image.fromarray(np.dstack([COLOUR, 0 * RAMP])), 255),
+    ],
+)
+def test_every_colour_mode_becomes_rgb(tmp_path, name, image, expected):
+    image.save(tmp_path / name)
+    assert difference(tmp_path / name, expected) < 3
+
+
+def test_litter_is_not_listed(tmp_path):
+    for name in ("a.JPG", "._a.JPG", ".DS_Store", "Thumbs.db", "__MACOSX/b.jpg", "notes.txt"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / "loop").symlink_to(tmp_path)
+    assert list_photos(tmp_path) == [str(tmp_path / "a.JPG")]
+
+
+def test_a_large_jpeg_is_decoded_small_but_keeps_its_size(tmp_path):
+    Image.new("RGB", (4000, 3000)).save(tmp_path / "a.jpg")
+    inputs = PhotoMapper(448, True, 14)({"file_name": tmp_path / "a.jpg"})
+    assert (inputs["height"], inputs["width"], *inputs["image"].shape) == (3000, 4000, 3, 336, 448)
+
+
+@pytest.mark.parametrize("length", [0, 20, 700])
+def test_a_cut_off_photo_is_named(tmp_path, length):
+    path = tmp_path / "cut.jpg"
+    Image.fromarray(COLOUR).save(path)
+    path.write_bytes(path.read_bytes()[:length])
+    with pytest.raises(InputError, match=r"cut\.jpg cannot be read"):
+        read_photo(path)
+
+
+def test_a_photo_past_the_limit_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(photos, "MAX_PIXELS", 1000)
+    Image.fromarray(COLOUR).save(tmp_path / "a.png")
+    with pytest.raises(InputError, match=r"a\.png is over the limit.*Scale it down"):
+        read_photo(tmp_path / "a.png")
