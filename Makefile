@@ -13,7 +13,7 @@ env: .conda/.installed
 	touch $@
 
 .conda/.installed: .conda/.solved setup.py
-	$(BIN)/python -m pip install --quiet --root-user-action ignore --no-build-isolation --editable .
+	$(BIN)/python -m pip install --quiet --root-user-action ignore --no-build-isolation --editable ".[text]"
 	touch $@
 
 demo: env

@@ -30,5 +30,6 @@ setup(
         "tabulate",
         "tqdm",
     ],
+    extras_require={"text": ["transformers"]},
     entry_points={"console_scripts": ["starnet-d2 = starnet_d2.cli:main"]},
 )

@@ -36,6 +36,7 @@ VARIANTS: dict[str, list[object]] = {
     "no spread": [BOXES + "SPREAD", 0.0],
     "no penalty on small regions": [BOXES + "SMALL", 0.0],
     "no penalty on nested regions": [BOXES + "NESTING", 1.0],
+    "no polish": [BOXES + "POLISH", False],
     "no rivalry": [BOXES + "RIVALRY", 0.0],
     "no penalty on oversize": [BOXES + "OVERSIZE", 0.0],
     NO_OBJECTNESS: [PROTOTYPE + "OBJECTNESS", False],

@@ -12,11 +12,13 @@ if TYPE_CHECKING:
     from .data.catalog import register_dataset as register_dataset
     from .engine.predictor import StarNetPredictor as StarNetPredictor
     from .errors import InputError as InputError
+    from .workflows.compose import compose as compose
 
 _MODULES = {
     "InputError": "errors",
     "StarNetPredictor": "engine.predictor",
     "add_starnet_config": "config",
+    "compose": "workflows.compose",
     "load_config": "config",
     "register_dataset": "data.catalog",
 }

@@ -52,15 +52,14 @@ def add_starnet_config(cfg: CfgNode) -> None:
     boxes.LEVEL = 0.45  # A share of its maximum.
     boxes.SHRINK = 0.78
     # With regions, each is rated by its mean heat and by these.
-    boxes.CLOSURE = 2.0  # Against parts.
-    boxes.SPREAD = 2.0  # Against groups.
-    boxes.SMALL = 5.0  # A region of this many cells keeps half its rating.
-    boxes.OVERSIZE = (
-        6.0  # In photos of one scene, against regions larger than the supports' objects.
-    )
+    boxes.CLOSURE = 1.8  # Against parts.
+    boxes.SPREAD = 1.9  # Against groups.
+    boxes.SMALL = 2.5  # A region of this many cells keeps half its rating.
+    boxes.OVERSIZE = 6.0  # In one fixed scene, against regions larger than the supports'.
     boxes.RIVALRY = 1.0  # Against a class that is not the region's hottest.
     boxes.OVERLAP = 0.45  # The IoU at which the weaker of two boxes goes.
-    boxes.NESTING = 0.7  # The factor on a region inside or around a better one.
+    boxes.NESTING = 0.75  # The factor on a region inside or around a better one.
+    boxes.POLISH = True  # False: edges stay on the grid.
 
     dinov2 = cfg.MODEL.DINOV2 = CfgNode()
     dinov2.NAME = "vit_small_patch14_reg4_dinov2.lvd142m"
@@ -72,14 +71,14 @@ def add_starnet_config(cfg: CfgNode) -> None:
     prototype.OWN_STATISTICS = True  # Blend in the statistics of the user's photos.
     prototype.OBJECTNESS = True
     prototype.AGREEMENT = 17.0  # How much it counts that a class's supports share a region.
-    prototype.NOVELTY = (
-        8.0  # In photos of one scene, how much it counts that other classes lack it.
-    )
+    prototype.NOVELTY = 15.0  # In one fixed scene, how much it counts that other classes lack it.
     prototype.ZOOM = 1.5  # Where the supports' objects are small, photos are enlarged this much.
-    prototype.LOOK_ALIKE = 0.7  # Classes with a higher cosine get a second look. 2: never.
+    prototype.LOOK_ALIKE = 0.8  # Classes with a higher cosine get a second look. 2: never.
     prototype.LOOK_SIZE = 168
-    prototype.MIDPOINT = 0.138  # The rating that scores 0.5.
+    prototype.MIDPOINT = 0.148  # The rating that scores 0.5.
     prototype.ADAPTER = False  # A trainable correction to the frozen features.
+
+    cfg.MODEL.COMPOSER = CfgNode({"SIZE": 168})  # The side of the squares that it classifies.
 
     cfg.INPUT.SIZE = 84  # The long side, or both sides without KEEP_ASPECT.
     cfg.INPUT.KEEP_ASPECT = False

@@ -13,7 +13,12 @@ from .errors import InputError
 
 PathLike = str | os.PathLike[str]
 
-FORMAT_VERSIONS = {"checkpoint": 1, "detector": 1}
+FORMAT_VERSIONS = {"checkpoint": 1, "detector": 1, "composer": 1}
+_USES = {
+    "checkpoint": "Give it as --weights.",
+    "detector": "Give it as SUPPORT, without --pairs.",
+    "composer": "Give it as SUPPORT, with --pairs.",
+}
 
 
 @contextmanager
@@ -40,12 +45,16 @@ def write_text(path: PathLike, text: str) -> None:
         file.write(text.encode("utf-8", "replace"))
 
 
-def save_stored(path: PathLike, kind: str, content: dict[str, Any]) -> None:
-    """Store tensors and plain values under a kind and that kind's format version."""
-    buffer = io.BytesIO()  # torch.save would turn a full disk into a RuntimeError.
+def stored_bytes(kind: str, content: dict[str, Any]) -> bytes:
+    """Tensors and plain values, under a kind and that kind's format version."""
+    buffer = io.BytesIO()  # On a file, torch.save would turn a full disk into a RuntimeError.
     torch.save({"kind": kind, "format_version": FORMAT_VERSIONS[kind], **content}, buffer)
+    return buffer.getvalue()
+
+
+def save_stored(path: PathLike, kind: str, content: dict[str, Any]) -> None:
     with atomic_open(path) as file:
-        file.write(buffer.getbuffer())
+        file.write(stored_bytes(kind, content))
 
 
 def load_tensors(path: PathLike) -> dict[str, Any]:
@@ -74,5 +83,6 @@ def load_stored(path: PathLike, kind: str) -> dict[str, Any]:
     content = load_tensors(path)
     if content.get("kind") != kind:
         found = f", but a {content['kind']}" if "kind" in content else ""
-        raise InputError(f"{path} is not a {kind} saved by starnet_d2{found}. Check the path.")
+        remedy = _USES.get(str(content.get("kind")), "Check the path.")
+        raise InputError(f"{path} is not a {kind} saved by starnet_d2{found}. {remedy}")
     return content

@@ -178,6 +178,7 @@ def test_classify_names_each_supports_own_class(cli, scene_supports):
 
 
 def test_help_needs_no_pytorch():
-    code = "import sys, atexit; atexit.register(lambda: print('torch' in sys.modules)); import starnet_d2.cli as c; c.main(['detect', '-h'])"
+    code = "import sys, atexit; atexit.register(lambda: print('torch' in sys.modules))\n"
+    code += "import starnet_d2.cli as c; c.main(['detect', '-h'])"
     printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
     assert "--min-score" in printed and printed.endswith("False\n")

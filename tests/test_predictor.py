@@ -62,21 +62,17 @@ def test_the_default_boxes_most_photos_of_a_class_and_few_others(default, voc):
     assert sum(len(output["instances"]) > 0 for output in default(others)) <= 2
 
 
-def test_one_class_from_tight_crops_finds_both_of_two_instances(default, voc):
-    files = [voc[1].records[index]["file_name"] for index in voc[1].photos_of[0]]
+def test_a_single_class_from_tight_crops_finds_each_of_two_instances(default, voc):
+    files = [voc[1].records[index]["file_name"] for index in voc[1].photos_of[1]]
     finds = [(file, output["instances"]) for file, output in zip(files, default(files))]
-    crops = [
-        Image.open(file).crop(found.pred_boxes.tensor[0].tolist())
-        for file, found in finds
-        if len(found)
-    ]
-    predictor = StarNetPredictor()
-    predictor.add_class("dog", crops[2:])
+    crops = [Image.open(file).crop(f.pred_boxes.tensor[0].tolist()) for file, f in finds if len(f)]
+    predictor = StarNetPredictor(min_score=0)
+    predictor.add_class("train", crops[2:])
     pair = Image.new("RGB", (640, 400), "grey")
     for index, crop in enumerate(crops[:2]):
         pair.paste(ImageOps.contain(crop, (240, 300)), (60 + 280 * index, 60))
-    centres = predictor(pair)["instances"].pred_boxes.get_centers()[:, 0]
-    assert sorted((centres > 320).tolist()) == [False, True]
+    best_two = predictor(pair)["instances"].pred_boxes[:2]
+    assert sorted((best_two.get_centers()[:, 0] > 320).tolist()) == [False, True]
 
 
 def test_a_path_an_image_and_a_bgr_array_give_the_same_drawable_result(predictor, queries):

@@ -70,7 +70,8 @@ def test_the_report_filters_explains_and_keeps_names_as_text(
     assert len(select("#photos .box")) == sum(one["category_id"] == 1 for one in found) > 0
     select("#photos .box")[-1].send_keys(Keys.ENTER)
     assert select("#evidence h3")[0].text.startswith(MARKUP)
-    heat = "return Math.max(...arguments[0].getContext('2d').getImageData(0, 0, 8, 8).data.filter((_, i) => i % 4 == 3))"
+    heat = "const pixels = arguments[0].getContext('2d').getImageData(0, 0, 8, 8).data;"
+    heat += "return Math.max(...pixels.filter((_, i) => i % 4 == 3))"
     assert [
         browser.execute_script(heat, canvas) > 100 for canvas in select("#evidence canvas")
     ] == [True, True]

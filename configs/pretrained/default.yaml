@@ -7,6 +7,7 @@ MODEL:
     NAME: DINOv2
   STARNET:
     SCORER: PrototypeScorer
+    SIGMA_F: 0.3
   PIXEL_MEAN: [123.675, 116.28, 103.53]
   PIXEL_STD: [58.395, 57.12, 57.375]
 INPUT:

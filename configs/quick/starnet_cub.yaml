@@ -1,4 +1,7 @@
 _BASE_: Base-Quick.yaml
+MODEL:
+  STARNET:
+    DETACH_EVIDENCE: False
 DATASETS:
   TRAIN: ("cub_train",)
   VAL: ("cub_val",)

@@ -65,9 +65,18 @@ def _add_model(parser: argparse.ArgumentParser) -> None:
 
 def _add_supports(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "support", metavar="SUPPORT", help="a folder of photos for each class, or a saved detector"
+        "support",
+        metavar="SUPPORT",
+        help="a folder of photos for each class, a saved detector, or a composer",
     )
     parser.add_argument("queries", metavar="QUERY", nargs="+", help="photos, or folders of them")
+    parser.add_argument(
+        "--pairs",
+        nargs="+",
+        default=[],
+        metavar="PAIR",
+        help='what a composer is to find, like "red tomato"',
+    )
     group = parser.add_argument_group("more examples (each may be repeated)")
     for name, text in (
         ("--add", "further classes, laid out like SUPPORT"),
@@ -78,16 +87,17 @@ def _add_supports(parser: argparse.ArgumentParser) -> None:
     _add_model(parser)
 
 
-def _add_dataset(parser: argparse.ArgumentParser, shots: int) -> None:
+def _add_dataset(parser: argparse.ArgumentParser, shots: int | None = None) -> None:
     add = parser.add_argument
     add("dataset", metavar="DATASET", help="a folder, a label file, or a name in DatasetCatalog")
     add("--output", required=True, metavar="DIR")
-    add(
-        "--shots",
-        type=_within(int, 1),
-        default=shots,
-        help="support photos for each class (default: %(default)s)",
-    )
+    if shots:
+        add(
+            "--shots",
+            type=_within(int, 1),
+            default=shots,
+            help="support photos for each class (default: %(default)s)",
+        )
     add(
         "--layout",
         choices=_LAYOUTS,
@@ -166,6 +176,26 @@ def build_parser() -> argparse.ArgumentParser:
     )
     add("--resume", action="store_true", help="continue the run in DIR")
     _add_machine(train)
+
+    compose = command("compose", "learn to recognise (attribute, object) pairs that have no photo")
+    _add_dataset(compose)
+    add = compose.add_argument
+    add(
+        "--unseen",
+        nargs="+",
+        default=[],
+        metavar="PAIR",
+        help='pairs to train without, like "white queen"',
+    )
+    add(
+        "--split",
+        nargs="+",
+        default=[],
+        metavar="NAME",
+        help='how names of three words split, like "dark red/tomato"',
+    )
+    _add_model(compose)
+    _add_machine(compose, processes=False)
 
     table = command("table", "run a table of the paper, and print ours beside it")
     add = table.add_argument

@@ -27,7 +27,7 @@ def _overrides(args: Namespace) -> list[object]:
 
 
 def _source(args: Namespace) -> DetectorSource:
-    extra = args.add, args.unwanted, args.unlabelled
+    extra = args.add, args.unwanted, args.unlabelled, args.pairs
     return DetectorSource(args.support, args.preset, args.weights, _overrides(args), *extra)
 
 
@@ -93,6 +93,14 @@ def _train(args: Namespace) -> None:
     print(f"Use it with: starnet-d2 detect SUPPORT QUERY --weights {weights} --output DIR")
 
 
+def _compose(args: Namespace) -> None:
+    from ..workflows.compose import compose  # scikit-learn is slow to import.
+
+    import_modules(args.module)
+    cfg = detector_config(args.preset, args.weights, _overrides(args))
+    compose(args.dataset, args.unseen, args.output, splits=args.split, layout=args.layout, cfg=cfg)
+
+
 def _table(args: Namespace) -> None:
     paper_table(args.number, args.config_file, args.output, _overrides(args))
 
@@ -102,6 +110,7 @@ _COMMANDS = {
     "classify": _classify,
     "evaluate": _evaluate,
     "train": _train,
+    "compose": _compose,
     "table": _table,
 }
 

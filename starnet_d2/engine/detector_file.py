@@ -1,4 +1,4 @@
-"""A saved detector: the model's settings and weights, and what it keeps of each photo."""
+"""Saved detectors and composers: a model's settings and weights, and what it keeps of photos."""
 
 from dataclasses import fields
 from typing import Any, NamedTuple
@@ -8,9 +8,10 @@ import torch
 import yaml
 from detectron2.config import CfgNode
 
+from ..composition.composer import Composer
 from ..config import load_config
 from ..errors import InputError
-from ..files import PathLike, load_stored, save_stored
+from ..files import PathLike, load_stored, save_stored, stored_bytes
 from ..modeling.structures import Examples
 from ..modeling.support import Support
 
@@ -39,6 +40,11 @@ def model_settings(settings: dict[str, Any], prefix: str = "") -> list[Any]:
         elif f"{prefix}{key}".startswith(_STORED):
             found += [f"{prefix}{key}", value]
     return found
+
+
+def stored_config(settings: list[Any]) -> CfgNode:
+    """A config from a file's settings. Any that do not make the model are passed over."""
+    return load_config(None, model_settings(dict(zip(settings[::2], settings[1::2]))))
 
 
 def checkpoint_config(path: PathLike) -> CfgNode:
@@ -92,10 +98,23 @@ def load_detector(path: PathLike) -> SavedDetector:
         groups = [*content["supports"], content["unwanted"], content["unlabelled"]]
         *supports, unwanted, unlabelled = [list(map(_unpack, group)) for group in groups]
         classes = [str(name) for name, _ in zip(content["classes"], supports, strict=True)]
-        pairs = zip(content["settings"][::2], content["settings"][1::2])
-        cfg = load_config(None, model_settings(dict(pairs)))
+        cfg = stored_config(content["settings"])
         return SavedDetector(
             cfg, content["model"], classes, Examples(supports, unwanted, unlabelled)
         )
+    except (KeyError, TypeError, AttributeError, ValueError):
+        raise InputError(f"{path} is damaged. Copy it again, or make it anew.") from None
+
+
+def composer_bytes(composer: Composer) -> bytes:
+    examples = [list(map(_pack, photos)) for photos in composer.examples]
+    return stored_bytes("composer", {**vars(composer), "examples": examples})
+
+
+def load_composer(path: PathLike) -> Composer:
+    content = load_stored(path, "composer")
+    try:
+        content["examples"] = [list(map(_unpack, photos)) for photos in content["examples"]]
+        return Composer(**{field.name: content[field.name] for field in fields(Composer)})
     except (KeyError, TypeError, AttributeError, ValueError):
         raise InputError(f"{path} is damaged. Copy it again, or make it anew.") from None

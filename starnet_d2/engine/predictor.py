@@ -14,6 +14,7 @@ from detectron2.config import CfgNode
 from detectron2.data.catalog import Metadata
 from PIL import Image, ImageOps
 
+from ..composition.scorer import ComposedScorer
 from ..config import apply_overrides, load_config
 from ..data.mapper import Inputs, PhotoMapper
 from ..data.photos import to_rgb
@@ -28,9 +29,11 @@ from ..presets import MIN_SCORE, PRESETS
 from .detector_file import (
     SavedDetector,
     checkpoint_config,
+    load_composer,
     load_detector,
     model_settings,
     save_detector,
+    stored_config,
 )
 from .encoding import batch_size, batches, prefetched, progress
 from .weights import load_state, new_model, own_state
@@ -139,8 +142,46 @@ class StarNetPredictor:
                 )
         return predictor
 
+    @classmethod
+    def from_composer(
+        cls,
+        path: PathLike,
+        pairs: Sequence[str],
+        *,
+        overrides: Sequence[object] = (),
+        min_score: float = MIN_SCORE,
+    ) -> "StarNetPredictor":
+        """A detector of pairs like "red tomato", from what `compose` saved. They need no photo."""
+        composer = load_composer(path)
+        wanted = list(
+            dict.fromkeys(map(composer.pair, [pairs] if isinstance(pairs, str) else pairs))
+        )
+        cfg = stored_config(composer.settings)
+        if (
+            not wanted
+            or cfg.MODEL.STARNET.SCORER != "PrototypeScorer"
+            or cfg.MODEL.PROTOTYPE.ADAPTER
+        ):
+            raise InputError(f"Name at least one pair, and make {path} with a pretrained preset.")
+        apply_overrides(cfg, [*overrides, "MODEL.STARNET.SCORER", ComposedScorer.__name__])
+        predictor = cls(cfg, min_score)
+        assert isinstance(predictor.model.scorer, ComposedScorer)
+        predictor.model.scorer.set_pairs(composer, wanted)
+        predictor.classes = list(map(str, wanted))
+        predictor._examples = Examples(
+            [composer.examples[composer.objects.index(p.object)] for p in wanted]
+        )
+        return predictor
+
+    def _refuse_if_composed(self, action: str) -> None:
+        if isinstance(self.model.scorer, ComposedScorer):
+            raise InputError(
+                f"A detector of composed pairs cannot {action}. Make another from its composer."
+            )
+
     def save(self, path: PathLike) -> None:
         """Write one file. It replaces an earlier detector, and never any other file."""
+        self._refuse_if_composed("be saved")
         if Path(path).exists():
             load_stored(path, "detector")
         weights = {key: value.cpu() for key, value in own_state(self.model).items()}
@@ -161,6 +202,7 @@ class StarNetPredictor:
 
     def add_classes(self, classes: dict[str, Any]) -> None:
         """`add_class` for each name and its photos. If one photo is unreadable, none is added."""
+        self._refuse_if_composed("take photos of a class")
         if not all(name.strip() for name in classes):
             raise InputError("A class needs a name.")
         listed = {name: _listed(photos, "The class folder") for name, photos in classes.items()}

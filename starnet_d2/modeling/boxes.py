@@ -1,6 +1,7 @@
 """From heatmaps to boxes."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -9,7 +10,7 @@ from detectron2.config import CfgNode
 from detectron2.structures import Boxes, Instances
 from scipy import ndimage
 from torch import Tensor
-from torchvision.ops import nms
+from torchvision.ops import box_iou, nms
 
 from .regions import Regions
 from .structures import Features, Heatmaps
@@ -19,7 +20,14 @@ _WITHIN_A_MAP = np.pad(np.ones((1, 3, 3)), ((1, 1), (0, 0), (0, 0)))
 _MOST_CLASSES = 20
 _REGIONS_PER_BOX = 6
 
-Found = tuple[Tensor, Tensor, Tensor]  # Boxes in cells, scores, classes.
+_VOTE_SHARPNESS = 3.3
+
+
+class Found(NamedTuple):
+    boxes: Tensor  # (B, 4), in cells
+    crops: Tensor  # (B, 4): the same before shrinking or polishing
+    scores: Tensor
+    classes: Tensor
 
 
 @dataclass(frozen=True)
@@ -36,6 +44,7 @@ class BoxDecoder:
     rivalry: float
     overlap: float
     nesting: float
+    polish: bool
     most: int
 
     @classmethod
@@ -55,8 +64,10 @@ class BoxDecoder:
         mass = torch.from_numpy(np.bincount(regions.ravel(), fine.ravel())[1:])
         largest = mass.new_zeros(len(maps)).scatter_reduce(0, classes, mass, "amax")
         corners = boxes.view(-1, 2, 2) / _FINENESS
-        corners = corners.mean(1, keepdim=True).lerp(corners, self.shrink)
-        return corners.flatten(1), (mass / largest[classes]).float(), classes
+        shrunk = corners.mean(1, keepdim=True).lerp(corners, self.shrink)
+        return Found(
+            shrunk.flatten(1), corners.flatten(1), (mass / largest[classes]).float(), classes
+        )
 
     def _rate(self, maps: Tensor, regions: Regions, usual_area: float, sameness: float) -> Tensor:
         """(C, K): the log of each region's score as one whole instance of each class."""
@@ -71,41 +82,66 @@ class BoxDecoder:
             - self.oversize * sameness * oversize
         )
 
+    def _polished(self, regions: Regions, chosen: Tensor, ratings: Tensor, maps: Tensor) -> Tensor:
+        """Boxes finer than the cells, for B chosen regions with (B, K) ratings and (B, H, W) maps."""
+        boxes = regions.boxes[chosen]
+        if not self.polish:
+            return boxes
+        # Regions that overlap the chosen one vote on its edges.
+        rivals = (_VOTE_SHARPNESS * ratings).masked_fill(
+            box_iou(boxes, regions.boxes) < 0.5, -torch.inf
+        )
+        # A cool row or column at the edge is only partly on the object.
+        heat = regions.members[chosen].view(maps.shape) * maps
+        mean = heat.sum((1, 2)) / regions.cells[chosen]
+        covers = [(heat.amax(axis) / mean[:, None]).clamp(max=1) ** 2 for axis in (1, 2)]
+        starts = [(1 - cover.cummax(1).values).sum(1) for cover in covers]
+        ends = [cover.flip(1).cummax(1).values.sum(1) for cover in covers]
+        moved = rivals.softmax(1) @ regions.boxes + torch.stack(starts + ends, 1) - boxes
+        moved = moved.clamp(min=0).minimum(torch.tensor([maps.shape[2], maps.shape[1]] * 2))
+        return torch.where((moved[:, 2:] - moved[:, :2] >= 0.5).all(1, keepdim=True), moved, boxes)
+
     def _pick(self, heatmaps: Heatmaps, regions: Regions) -> Found:
-        maps = heatmaps.maps.cpu().flatten(1)
-        classes = maps.amax(1).topk(min(len(maps), _MOST_CLASSES)).indices
-        ratings = self._rate(maps[classes], regions, heatmaps.usual_area, heatmaps.sameness)
+        maps = heatmaps.maps.cpu()
+        classes = maps.amax((1, 2)).topk(min(len(maps), _MOST_CLASSES)).indices
+        ratings = self._rate(
+            maps[classes].flatten(1), regions, heatmaps.usual_area, heatmaps.sameness
+        )
         kinds = classes if heatmaps.kinds is None else heatmaps.kinds[classes]
         kinds = kinds.unique(return_inverse=True)[1]
         index = kinds[:, None].expand_as(ratings)
         best_of_kind = ratings.scatter_reduce(0, index, ratings, "amax", include_self=False)[kinds]
-        ratings = ratings.masked_fill(ratings < best_of_kind, -torch.inf)
-        scores, best = ratings.flatten().topk(min(ratings.numel(), _REGIONS_PER_BOX * self.most))
+        offered = ratings.masked_fill(ratings < best_of_kind, -torch.inf).flatten()
+        scores, best = offered.topk(min(len(offered), _REGIONS_PER_BOX * self.most))
         rows, chosen = best // ratings.shape[1], best % ratings.shape[1]
         apart = kinds[rows, None] * (regions.boxes.max() + 1)
-        kept = nms(regions.boxes[chosen] + apart, scores, self.overlap)[: 2 * self.most]
+        kept = nms(regions.boxes[chosen] + apart, scores, self.overlap)[: self.most]
         scores, rows, chosen = scores[kept], rows[kept], chosen[kept]
         # A part of a better region, or a group around one, is the same find again.
         starts, ends = regions.starts[chosen], regions.starts[chosen] + regions.cells[chosen]
         nested = (starts < ends[:, None]) & (ends > starts[:, None])
         again = (nested & (kinds[rows] == kinds[rows, None])).triu(1).any(0)
-        return regions.boxes[chosen], scores.exp() * self.nesting**again, classes[rows]
+        boxes = self._polished(regions, chosen, ratings[rows], maps[classes[rows]])
+        return Found(
+            boxes, regions.boxes[chosen], scores.exp() * self.nesting**again, classes[rows]
+        )
 
     def __call__(self, heatmaps: Heatmaps, photo: Features) -> Instances:
-        """Boxes in the photo's own pixels, best first, on the CPU."""
+        """Boxes in the photo's own pixels, best first, on the CPU.
+
+        `crops` holds the whole cells that each came from, in shares of the photo.
+        """
         maps = heatmaps.maps.cpu()
-        if photo.regions is None:
-            boxes, scores, classes = self._cut(maps)
-        else:
-            boxes, scores, classes = self._pick(heatmaps, photo.regions)
+        found = self._cut(maps) if photo.regions is None else self._pick(heatmaps, photo.regions)
         grid = torch.tensor([maps.shape[2], maps.shape[1]] * 2)
-        found = Instances(
+        instances = Instances(
             photo.size,
-            pred_boxes=Boxes(boxes / grid * torch.tensor(photo.size[::-1] * 2)),
-            scores=scores * heatmaps.presence.cpu()[classes],
-            pred_classes=classes,
+            pred_boxes=Boxes(found.boxes / grid * torch.tensor(photo.size[::-1] * 2)),
+            scores=found.scores * heatmaps.presence.cpu()[found.classes],
+            pred_classes=found.classes,
+            crops=found.crops / grid,
         )
-        return self.best(found)
+        return self.best(instances)
 
     def best(self, found: Instances) -> Instances:
         order = found.scores.argsort(descending=True, stable=True)[: self.most]

@@ -105,7 +105,7 @@ class StarNet(nn.Module):
         seconds = [None] * len(cells) if second is None else self._run(second, images)[0].unbind()
         return cells, seconds, attention
 
-    def _encode_crops(self, crops: Sequence[Image.Image]) -> Tensor:
+    def encode_crops(self, crops: Sequence[Image.Image]) -> Tensor:
         return self._run(self.backbone, torch.stack([image_tensor(crop) for crop in crops]))[0]
 
     def encode(self, batched_inputs: Sequence[Inputs]) -> list[Features]:
@@ -142,11 +142,11 @@ class StarNet(nn.Module):
 
     def fit(self, examples: Examples) -> Fitted:
         """Where the scorer finds the supports' objects small, it gets them again, enlarged."""
-        value = self.scorer.fit(examples, self._encode_crops)
+        value = self.scorer.fit(examples, self.encode_crops)
         mapper = self.mapper.zoomed(self.scorer.zoom(value))
         if mapper != self.mapper:
             examples = self.resized(examples, mapper)
-            value = self.scorer.fit(examples, self._encode_crops)
+            value = self.scorer.fit(examples, self.encode_crops)
         return Fitted(examples, value, mapper)
 
     def sized_for(self, photo: Features, fitted: Fitted) -> Features:
@@ -176,9 +176,8 @@ class StarNet(nn.Module):
                 outputs.append({"logits": heatmaps.logits.cpu()})
                 continue
             found = self.decoder(heatmaps, photo)
-            found = self.decoder.best(
-                self.scorer.refine(found, photo, supports, self._encode_crops)
-            )
+            found = self.decoder.best(self.scorer.refine(found, photo, supports, self.encode_crops))
+            found.remove("crops")
             maps, logits = heatmaps.maps, heatmaps.logits
             if logits is None:
                 maps = maps[heatmaps.presence > 0]

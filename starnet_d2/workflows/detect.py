@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class DetectorSource:
-    """A folder of supports or a saved detector, and what to add to it."""
+    """A folder of supports, a saved detector, or a composer with `pairs`; and what to add to it."""
 
     support: str
     preset: str = "default"
@@ -35,6 +35,7 @@ class DetectorSource:
     add: Sequence[str] = ()
     unwanted: Sequence[str] = ()
     unlabelled: Sequence[str] = ()
+    pairs: Sequence[str] = ()
 
     def open(self, skip: Sequence[PathLike] = ()) -> StarNetPredictor:
         """`skip` names folders that are no classes, even if they lie among them."""
@@ -43,11 +44,15 @@ class DetectorSource:
         folders = [
             read_support_folder(f, others) for f in [*[self.support] * (not saved), *self.add]
         ]
-        if not saved:
+        if not saved and not self.pairs:
             predictor = StarNetPredictor(detector_config(self.preset, self.weights, self.overrides))
         elif self.weights or self.preset != "default":
             raise InputError(
                 f"{self.support} holds its own model. Leave out --weights and --preset."
+            )
+        elif self.pairs:
+            predictor = StarNetPredictor.from_composer(
+                self.support, self.pairs, overrides=self.overrides
             )
         else:
             predictor = StarNetPredictor.load(self.support, overrides=self.overrides)

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from detectron2.structures import Boxes, Instances
+from detectron2.structures import Instances
 from PIL import Image
 from torch import Tensor
 from torchvision.ops import box_iou, nms
@@ -69,14 +69,12 @@ class SecondLook:
         chosen = doubtful[nms(boxes[doubtful], scores[doubtful], _SAME_FIND)[:_MOST_LOOKS]]
         if not len(chosen):
             return found
-        crops = look(boxes[chosen] / torch.tensor(found.image_size[::-1] * 2))
-        shares = torch.stack([self._shares(cells) for cells in crops]) ** _SHARPNESS
-        shares, best = F.normalize(shares, p=1).topk(min(3, len(self.classes)))
-        again = Instances(
-            found.image_size,
-            pred_boxes=Boxes(boxes[chosen].repeat_interleave(best.shape[1], 0)),
-            scores=(scores[chosen, None] * shares).flatten(),
-            pred_classes=self.classes[best].flatten(),
+        shares = torch.stack([self._shares(cells) for cells in look(found.crops[chosen])])
+        shares, best = F.normalize(shares**_SHARPNESS, p=1).topk(min(3, len(self.classes)))
+        again = found[chosen.repeat_interleave(best.shape[1])]
+        again.scores, again.pred_classes = (
+            again.scores * shares.flatten(),
+            self.classes[best].flatten(),
         )
         rest = found[~alike | (box_iou(boxes, boxes[chosen]).amax(1) <= _SAME_FIND)]
         # Without a second look, a find's class is a guess among its look-alikes.
