@@ -65,6 +65,7 @@ def add_starnet_config(cfg: CfgNode) -> None:
     dinov2.NAME = "vit_small_patch14_reg4_dinov2.lvd142m"
     dinov2.WEIGHTS = ""  # A local file. Empty: download on first use.
     dinov2.ATTENTION_LAYERS = (8, 10, 11)  # Those that regions come from. Empty: no regions.
+    dinov2.MIRROR = False  # True: average with a second pass, over the mirrored photo.
 
     prototype = cfg.MODEL.PROTOTYPE = CfgNode()
     prototype.STATISTICS = ""  # From tools/fit_statistics.py. Empty: those that we ship.

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import os
 import sys
 import warnings
 
@@ -13,8 +14,8 @@ def start_logging(folder: str | None = None, plain: bool = False) -> None:
     """Detectron2's log on the terminal and in `folder`, or else bare messages; no chatter."""
     warnings.simplefilter("ignore", FutureWarning)
     warnings.filterwarnings("ignore", module="PIL|torch|detectron2|fvcore|huggingface_hub")
-    for name in ("huggingface_hub", "timm", "PIL"):
-        logging.getLogger(name).disabled = True
+    os.environ.setdefault("HF_HUB_VERBOSITY", "critical")
+    for name in ("timm", "PIL"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
     if isinstance(
         sys.stdout, io.TextIOWrapper

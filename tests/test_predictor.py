@@ -189,3 +189,12 @@ def test_a_backbone_that_cannot_be_had_is_a_clear_error(scene_supports, monkeypa
         StarNetPredictor.from_folder(
             scene_supports, overrides=["MODEL.DINOV2.WEIGHTS", str(tmp_path / "gone.safetensors")]
         )
+
+
+def test_the_accurate_preset_sees_a_photo_and_its_mirror_image_alike(
+    scene_supports, small, queries
+):
+    predictor = StarNetPredictor.from_folder(scene_supports, preset="accurate", overrides=small)
+    image = Image.open(queries[0])
+    plain, mirrored = (output["heatmaps"] for output in predictor([image, ImageOps.mirror(image)]))
+    assert_close(plain, mirrored.flip(2), atol=0.02, rtol=0)

@@ -127,6 +127,7 @@ def test_yolo_polygons_become_boxes(tmp_path):
         "filename,label\na.jpg,café cup\nb.jpg,dog\n",
         "My labels, 2027;\n\nLabel;File name\ncafé cup;a.jpg\n;\ndog;b.jpg\n",
         'a.jpg\tcafé cup\n"photos\\b.jpg"\tdog',
+        "file,label\na.jpg,café cup\x00\nb.jpg,dog\nb.jpg,DOG",
         "image,animal\na,café cup\nb,dog",
         "filename, café cup, dog\na.jpg, 1, 0\nb.jpg, 0, 1",
     ],

@@ -22,6 +22,8 @@ SUFFIXES = (
 )
 # Naming the decoders keeps Pillow from handing a mislabelled file to an outside program.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "HEIF")
+#: A file that marks a folder of our thumbnails or exports, whose pictures are no input.
+OUTPUT_MARK = ".starnet_d2_output"
 _LITTER = ("__MACOSX", "@eaDir", "Thumbs.db", "desktop.ini")
 
 register_heif_opener()
@@ -38,12 +40,12 @@ def is_photo(name: str) -> bool:
     return name.lower().endswith(SUFFIXES)
 
 
-def walk(folder: PathLike, skip: Callable[[str], bool] = lambda _: False) -> Iterator[str]:
+def walk(folder: PathLike) -> Iterator[str]:
     """Every file below a folder, in order. Links are followed, each folder once."""
     seen = set()
     for parent, folders, files in os.walk(folder, followlinks=True):
         real = os.path.realpath(parent)
-        if real in seen or skip(parent):
+        if real in seen or (seen and OUTPUT_MARK in files):
             folders.clear()
             continue
         seen.add(real)
@@ -52,10 +54,10 @@ def walk(folder: PathLike, skip: Callable[[str], bool] = lambda _: False) -> Ite
         yield from (prefix + name for name in sorted(files) if not is_litter(name))
 
 
-def list_photos(path: PathLike, skip: Callable[[str], bool] = lambda _: False) -> list[str]:
+def list_photos(path: PathLike) -> list[str]:
     """The photos below a folder, or the one file that `path` names."""
     if Path(path).is_dir():
-        return [file for file in walk(path, skip) if is_photo(file)]
+        return [file for file in walk(path) if is_photo(file)]
     if not Path(path).exists():
         raise InputError(f"{path} does not exist. Check the path.")
     return [os.fspath(path)]

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ..errors import InputError, listing
 from ..files import PathLike
-from .photos import SUFFIXES, is_litter, is_photo, list_photos
+from .photos import OUTPUT_MARK, SUFFIXES, is_litter, is_photo, list_photos
 from .readers.collector import class_name
 
 
@@ -29,7 +29,9 @@ def read_support_folder(path: PathLike, skip: list[PathLike]) -> dict[str, list[
         )
     skipped = {Path(other).expanduser().resolve() for other in skip}
     entries = [e for e in root.iterdir() if not is_litter(e.name) and e.resolve() not in skipped]
-    folders = sorted(entry for entry in entries if entry.is_dir())
+    folders = sorted(
+        entry for entry in entries if entry.is_dir() and not (entry / OUTPUT_MARK).exists()
+    )
     loose = sorted(entry.name for entry in entries if entry.is_file() and is_photo(entry.name))
     if not folders:
         return {class_name(root.resolve().name): require_photos_in(root, "The support folder")}

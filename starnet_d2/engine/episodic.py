@@ -1,6 +1,7 @@
 """The paper's protocols: many small episodes, each with its own classes and supports."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -20,6 +21,11 @@ def _in_ways(record: Record, episode: Episode) -> Record:
     ways = {label: way for way, label in enumerate(episode.classes)}
     objects = [o for o in record["annotations"] if o["category_id"] in ways]
     return {"annotations": [{**o, "category_id": ways[o["category_id"]]} for o in objects]}
+
+
+def _lean(photo: Features) -> Features:
+    """Only regions are ever cropped, so without them the pixels can go."""
+    return photo if photo.regions else replace(photo, image=None)
 
 
 def _run(
@@ -57,7 +63,7 @@ def run_episodes(
     """
     shares = [group[comm.get_rank() :: comm.get_world_size()] for group in groups]
     records = (r for share in shares for e in share for r in (*e.supports, *e.queries))
-    photos = encode_once(cfg, model, records, "Encoding", lambda photo: photo)
+    photos = encode_once(cfg, model, records, "Encoding", _lean)
     results = []
     for share in shares:
         own = []

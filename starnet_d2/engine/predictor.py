@@ -43,6 +43,8 @@ Photo = PathLike | Image.Image | np.ndarray
 #: Files, folders and images, or one of them.
 Photos = Photo | Iterable[Photo]
 
+_MOST_UNLABELLED = 400
+
 
 def detector_config(
     preset: str = "default", weights: PathLike | None = None, overrides: Sequence[object] = ()
@@ -226,8 +228,9 @@ class StarNetPredictor:
         self._examples.unwanted += self._remember(_listed(photos, "The folder"))
 
     def add_unlabelled(self, photos: Photos) -> None:
-        """Ordinary photos of the user's field, with or without the classes."""
-        self._examples.unlabelled += self._remember(_listed(photos, "The folder"))
+        """Ordinary photos of the user's field, with or without the classes. A sample is kept."""
+        listed = _listed(photos, "The folder")
+        self._examples.unlabelled += self._remember(listed[:: 1 + len(listed) // _MOST_UNLABELLED])
 
     @cached_property
     @torch.no_grad()

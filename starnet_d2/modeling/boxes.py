@@ -83,7 +83,7 @@ class BoxDecoder:
         )
 
     def _polished(self, regions: Regions, chosen: Tensor, ratings: Tensor, maps: Tensor) -> Tensor:
-        """Boxes finer than the cells, for B chosen regions with (B, K) ratings and (B, H, W) maps."""
+        """Boxes finer than cells, for B chosen regions with (B, K) ratings and (B, H, W) maps."""
         boxes = regions.boxes[chosen]
         if not self.polish:
             return boxes

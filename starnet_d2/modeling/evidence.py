@@ -66,7 +66,7 @@ class Explainer:
             return []
         boxes = found.pred_boxes.tensor / torch.tensor(photo.size[::-1] * 2)
         grids = _resampled(self._embed(photo.cells), boxes)
-        evidence = {}
+        evidence: dict[int, Evidence] = {}
         for label in found.pred_classes.unique().tolist():
             own = (found.pred_classes == label).nonzero()[:, 0]
             ratios, votes = self._head.vote(grids[own], self._supports_of(label))

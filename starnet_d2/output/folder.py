@@ -1,10 +1,10 @@
 """An output folder, in which only our own, unedited files are ever replaced."""
 
 import hashlib
-import os
 from collections.abc import Container, Iterable
 from pathlib import Path
 
+from ..data.photos import OUTPUT_MARK
 from ..errors import InputError
 from ..files import PathLike, atomic_open
 
@@ -18,12 +18,6 @@ def _digest(path: PathLike) -> str:
         while block := file.read(1 << 20):
             digest.update(block)
     return digest.hexdigest()[:24]
-
-
-def holds_our_pictures(folder: str) -> bool:
-    """Whether a folder holds thumbnails or exports of an earlier run, which are no queries."""
-    parent, name = os.path.split(os.path.normpath(folder))
-    return name in ("report_files", "coco", "voc", "yolo") and Path(parent, STATE).is_dir()
 
 
 class OutputFolder:
@@ -56,6 +50,9 @@ class OutputFolder:
         """Write a file whole or not at all. Text may come in pieces, so that it is never held."""
         target = self.path / name
         self._check(target)
+        if "/" in name and not (mark := self.path / name.partition("/")[0] / OUTPUT_MARK).exists():
+            mark.parent.mkdir(exist_ok=True)
+            mark.touch()
         digest = hashlib.sha256()
         with atomic_open(target, durable=False) as file:
             for piece in [content] if isinstance(content, str | bytes) else content:

@@ -48,7 +48,9 @@ class Journal:
             with path.open("rb") as file:
                 for line in file:
                     with suppress(ValueError):
-                        places[json.loads(line)["stamp"]] = (path, offset)
+                        result = json.loads(line)
+                        if (self._folder.parent / result["thumbnail"]).exists():
+                            places[result["stamp"]] = (path, offset)
                     offset += len(line)
         return places
 

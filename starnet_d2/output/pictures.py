@@ -31,5 +31,5 @@ def with_heatmap(photo: Image.Image, heat: Tensor) -> Image.Image:
 
 def contact_sheet(rows: Sequence[Sequence[Image.Image]]) -> Image.Image:
     return Image.fromarray(
-        np.vstack([np.hstack([tile.resize(_TILE) for tile in row]) for row in rows])
+        np.vstack([np.hstack([np.asarray(tile.resize(_TILE)) for tile in row]) for row in rows])
     )

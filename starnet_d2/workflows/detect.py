@@ -15,7 +15,7 @@ from ..engine.encoding import progress
 from ..engine.predictor import StarNetPredictor, detector_config
 from ..errors import InputError, listing
 from ..files import PathLike, load_stored
-from ..output.folder import OutputFolder, holds_our_pictures
+from ..output.folder import OutputFolder
 from ..output.journal import Journal, stamp
 from ..output.labels import Result, coco_json, export
 from ..output.report import REPORT_FILES, Report
@@ -76,7 +76,7 @@ def list_queries(queries: Sequence[PathLike]) -> list[str]:
     """Each photo once, by the path that it was given under."""
     files: dict[str, str] = {}
     for query in queries:
-        for file in list_photos(os.path.expanduser(query), holds_our_pictures):
+        for file in list_photos(os.path.expanduser(query)):
             files.setdefault(os.path.abspath(file), os.path.normpath(file))
     if not files:
         raise InputError(f"There is no photo ({listing(SUFFIXES)}) in {listing(queries)}.")

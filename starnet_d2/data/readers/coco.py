@@ -39,7 +39,10 @@ def read_json(tree: Tree, collector: Collector, part: str, path: str) -> None:
     with parsing(path, "COCO JSON"):
         content = json.loads(read_bytes(path))
         categories = _by_id(content["categories"], "categories")
-        names = {key: class_name(str(category["name"])) for key, category in categories.items()}
+        names = {
+            key: class_name("" if category["name"] is None else str(category["name"]))
+            for key, category in categories.items()
+        }
         images = _by_id(content["images"], "images")
         things: dict[str, list[Thing]] = {key: [] for key in images}
         for annotation in content.get("annotations", []):

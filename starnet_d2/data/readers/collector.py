@@ -1,6 +1,7 @@
 """Turns what any reader finds into tidy records, so that every layout is tidied alike."""
 
 import math
+import re
 import unicodedata
 from collections import Counter, defaultdict
 from typing import NamedTuple
@@ -12,6 +13,8 @@ from ..photos import Size, read_header
 from ..records import Dataset, Record, fit_to_photo, report_dropped
 
 Box = tuple[float, float, float, float]
+
+_UNPRINTABLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x1f\x7f]")
 
 
 class Thing(NamedTuple):
@@ -25,7 +28,7 @@ class Thing(NamedTuple):
 
 def class_name(text: str) -> str:
     """One spelling for a name, whatever spaces it has and however its accents are encoded."""
-    name = unicodedata.normalize("NFC", " ".join(text.split()))
+    name = unicodedata.normalize("NFC", " ".join(_UNPRINTABLE.sub(" ", text).split()))
     if not name:
         raise ValueError("a class has no name")
     return name
@@ -51,6 +54,13 @@ def _upright(box: Box, orientation: int, size: Size) -> Box:
 
 def _is_empty(box: Box | None) -> bool:
     return box is not None and (box[0] == box[2] or box[1] == box[3])
+
+
+def _usual_spellings(names: Counter[str]) -> dict[str, str]:
+    """ "Dog" and "dog" are one class, under the commoner name. Symbols like "K" and "k" are two."""
+    usual: dict[str, str] = {}
+    ranked = sorted(names, key=lambda name: (names[name], name), reverse=True)
+    return {n: usual.setdefault(n.casefold() if len(n) > 2 else n, n) for n in ranked}
 
 
 class Collector:
@@ -88,15 +98,22 @@ class Collector:
         """Each part as a dataset. Classes are the names in use, sorted; photos are sorted too."""
         for photos in self._parts.values():
             self._drop_empty_boxes(photos)
-        names = {t.name for photos in self._parts.values() for ts in photos.values() for t in ts}
+        names = Counter(t.name for part in self._parts.values() for ts in part.values() for t in ts)
         if not names:
             raise InputError(f"{self.name} holds no labelled photo. Check the path and the export.")
-        index = {name: number for number, name in enumerate(sorted(names))}
+        spellings = _usual_spellings(names)
+        classes = sorted(set(spellings.values()))
+        labels = {name: label for label, name in enumerate(classes)}
+        index = {name: labels[usual] for name, usual in spellings.items()}
+        if len(classes) < len(names):
+            self.dropped["class names that repeat one in another letter case"] = len(names) - len(
+                classes
+            )
         numbers = {photo: number for number, photo in enumerate(sorted(self._sizes))}
         parts = {
             part: Dataset(
                 self.name if part == "all" else f"{self.name} ({part})",
-                list(index),
+                classes,
                 [self._record(p, numbers[p], photos[p], index) for p in sorted(photos)],
                 self.metric,
             )

@@ -22,7 +22,7 @@ def find(tree: Tree) -> list[str]:
 def _locate(entry: str, settings: dict[str, Any], source: str) -> Path:
     """A path of `data.yaml`, which often starts on another machine or one folder too high."""
     home = Path(source).parent
-    stated = Path(str(settings.get("path") or "").replace("\\", "/"), entry.replace("\\", "/"))
+    stated = Path(settings.get("path", "").replace("\\", "/"), entry.replace("\\", "/"))
     tails = [Path(*stated.parts[start:]) for start in range(len(stated.parts))]
     # A copy of the dataset is to read its own files, so the stated path is tried last.
     local = [tail for tail in tails if not tail.is_absolute() and ".." not in tail.parts]

@@ -69,11 +69,17 @@ class DINOv2(Backbone):
 
     @configurable
     def __init__(
-        self, *, name: str, weights: str, attention_layers: Sequence[int], dtype: torch.dtype
+        self,
+        *,
+        name: str,
+        weights: str,
+        attention_layers: Sequence[int],
+        mirror: bool,
+        dtype: torch.dtype,
     ) -> None:
         super().__init__()
         self.vit = _load_vit(name, weights).to(dtype)
-        self.attention_layers, self.dtype = attention_layers, dtype
+        self.attention_layers, self.mirror, self.dtype = attention_layers, mirror, dtype
         self._out_features = ["cells"]
         self._out_feature_channels = {"cells": self.vit.embed_dim}
         self._out_feature_strides = {"cells": 14}
@@ -84,6 +90,7 @@ class DINOv2(Backbone):
             "name": cfg.MODEL.DINOV2.NAME,
             "weights": cfg.MODEL.DINOV2.WEIGHTS,
             "attention_layers": cfg.MODEL.DINOV2.ATTENTION_LAYERS,
+            "mirror": cfg.MODEL.DINOV2.MIRROR,
             "dtype": compute_dtype(cfg.MODEL.PRECISION, cfg.MODEL.DEVICE),
         }
 
@@ -105,8 +112,7 @@ class DINOv2(Backbone):
                     total += weights
         return layer.proj(torch.cat(heads, -1))
 
-    @torch.no_grad()
-    def forward(self, x: Tensor) -> dict[str, Tensor]:
+    def _pass(self, x: Tensor) -> tuple[Tensor, Tensor]:
         vit = self.vit
         with torch.autocast(x.device.type, enabled=False):
             patches = vit.patch_embed(x.to(self.dtype))
@@ -120,6 +126,17 @@ class DINOv2(Backbone):
                 tokens.addcmul_(block.mlp(block.norm2(tokens)), block.ls2.gamma)
             first = vit.num_prefix_tokens
             cells = vit.norm(tokens[:, first:]).unflatten(1, patches.shape[1:3]).permute(0, 3, 1, 2)
-        if not self.attention_layers:
-            return {"cells": cells}
-        return {"attention": total[:, first:, first:], "cells": cells}
+        return cells, total[:, first:, first:]
+
+    @torch.no_grad()
+    def forward(self, x: Tensor) -> dict[str, Tensor]:
+        cells, attention = self._pass(x)
+        if self.mirror:
+            other_cells, other_attention = self._pass(x.flip(3))
+            order = torch.arange(attention.shape[1], device=x.device).view(cells.shape[2:])
+            order = order.flip(1).flatten()
+            cells = (cells + other_cells.flip(3)) / 2
+            attention = attention + other_attention[:, order][:, :, order]
+        return (
+            {"attention": attention, "cells": cells} if self.attention_layers else {"cells": cells}
+        )

@@ -18,6 +18,7 @@ from .base import SCORER_REGISTRY, Scorer, rival_cross_entropy, split_episode
 
 # Matches held at once. Blocks that fit the processor's cache are also the fastest.
 _MATCHES_PER_BLOCK = 1_500_000
+_MOST_MATCHES = 200_000_000
 
 
 def star_head_from_config(cfg: CfgNode) -> StarHead:
@@ -87,6 +88,11 @@ class StarScorer(Scorer):
         cells = torch.stack([photo.cells for photo in photos]).float()
         seconds = [photo.second for photo in photos if photo.second is not None]
         per_query = cells.shape[1:3].numel() * supports.cells.shape[:3].numel()
+        if per_query > _MOST_MATCHES:
+            raise InputError(
+                f"One photo makes {per_query:,} matches with the supports, over the star head's "
+                f"limit of {_MOST_MATCHES:,}. Lower the size, or use fewer supports."
+            )
         step = len(cells) if cells.is_cuda else max(1, _MATCHES_PER_BLOCK // per_query)
         blocks = cells.split(step)
         second = torch.stack(seconds).float().split(step) if seconds else [None] * len(blocks)
