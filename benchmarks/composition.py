@@ -65,7 +65,7 @@ def detection(source: str, photos: str, unseen: list[Pair]) -> None:
         predictor = StarNetPredictor.from_composer(Path(folder, "composer.pt"), names, min_score=0)
     dataset = load_split(photos).test
     named = {pair: name for name, pair in split_names(dataset.classes).items()}
-    dataset = dataset.with_classes([named[pair] for pair in unseen])
+    dataset = dataset.with_classes([named.get(pair, str(pair)) for pair in unseen])
     model = new_model(detector_config())
     objects = model.fit(Examples(composer.examples))
     evaluators = {

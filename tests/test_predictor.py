@@ -69,10 +69,13 @@ def test_a_single_class_from_tight_crops_finds_each_of_two_instances(default, vo
     predictor = StarNetPredictor(min_score=0)
     predictor.add_class("train", crops[2:])
     pair = Image.new("RGB", (640, 400), "grey")
+    places = []
     for index, crop in enumerate(crops[:2]):
-        pair.paste(ImageOps.contain(crop, (240, 300)), (60 + 280 * index, 60))
-    best_two = predictor(pair)["instances"].pred_boxes[:2]
-    assert sorted((best_two.get_centers()[:, 0] > 320).tolist()) == [False, True]
+        small, x = ImageOps.contain(crop, (240, 300)), 60 + 280 * index
+        pair.paste(small, (x, 60))
+        places.append([x, 60, x + small.width, 60 + small.height])
+    best = predictor(pair)["instances"].pred_boxes.tensor[:5]
+    assert (box_iou(best, torch.tensor(places)).amax(0) > 0.5).all()
 
 
 def test_a_path_an_image_and_a_bgr_array_give_the_same_drawable_result(predictor, queries):
