@@ -5,7 +5,9 @@ from pathlib import Path
 import pytest
 import torch
 from conftest import TINY
+from detectron2.structures import pairwise_iou
 
+from starnet_d2 import StarNetPredictor
 from starnet_d2.data.photos import list_photos
 from starnet_d2.workflows.paper_tables import paper_table
 
@@ -103,6 +105,17 @@ def test_training_fits_a_tiny_set_stops_on_time_and_changes_the_detector(
             ]
         )
     assert scores[0] != scores[1] != []
+
+
+def test_even_a_wild_adapter_leaves_the_best_box_in_place(predictor, scene_supports, small):
+    overrides = [*small, "MODEL.PROTOTYPE.ADAPTER", True]
+    adapted = StarNetPredictor.from_folder(scene_supports, overrides=overrides, min_score=0)
+    generator = torch.Generator().manual_seed(0)
+    for weight in adapted.model.scorer.adapter.parameters():
+        weight.data.copy_(10 * torch.randn(weight.shape, generator=generator))
+    photo = list_photos(scene_supports)[0]
+    before, after = (p(photo)["instances"].pred_boxes[:1] for p in (predictor, adapted))
+    assert pairwise_iou(before, after) > 0.5
 
 
 def test_the_papers_tables_share_their_models(base_scenes, tmp_path):

@@ -60,23 +60,15 @@ def _pack(photo: Support) -> dict[str, Any]:
     packed = {field.name: getattr(photo, field.name) for field in fields(photo) if field.compare}
     packed["size"] = list(photo.size)
     packed["jpeg"] = torch.from_numpy(np.frombuffer(photo.jpeg, np.uint8).copy())
-    packed["members"] = torch.from_numpy(np.packbits(photo.members.numpy(), axis=1))
     return packed
 
 
 def _unpack(packed: dict[str, Any]) -> Support:
-    rows, columns, _ = packed["cells"].shape
-    members = np.unpackbits(packed["members"].numpy(), axis=1, count=rows * columns)
-    if not len(members) == len(packed["boxes"]) == len(packed["odds"]) > 0:
+    plain = {"size": tuple(packed["size"]), "jpeg": packed.pop("jpeg").numpy().tobytes()}
+    photo = Support(**packed | plain)
+    if photo.cells.ndim != 3 or not len(photo.members) == len(photo.boxes) == len(photo.odds) > 0:
         raise ValueError
-    return Support(
-        **{
-            **packed,
-            "size": tuple(packed["size"]),
-            "jpeg": packed["jpeg"].numpy().tobytes(),
-            "members": torch.from_numpy(members).bool(),
-        }
-    )
+    return photo
 
 
 def save_detector(path: PathLike, detector: SavedDetector) -> None:

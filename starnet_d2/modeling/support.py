@@ -6,12 +6,17 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 
 from ..data.photos import Size
 from .structures import Features
+
+
+def packed_bits(members: Tensor) -> Tensor:
+    return torch.from_numpy(np.packbits(members.bool().numpy(), axis=1))
 
 
 class Located(NamedTuple):
@@ -30,7 +35,7 @@ class Support:
     cells: Tensor
     second: Tensor | None
     # K regions, one of which is the object.
-    members: Tensor  # (K, H * W), bool
+    bits: Tensor  # Their `members`, packed.
     boxes: Tensor  # (K, 4), in cells
     odds: Tensor  # (K,), as logs
     name: str = ""
@@ -54,10 +59,16 @@ class Support:
             jpeg.getvalue(),
             packed(photo.cells),
             None if photo.second is None else packed(photo.second),
-            torch.ones(1, rows * columns, dtype=torch.bool),
+            packed_bits(torch.ones(1, rows * columns)),
             torch.tensor([[0.0, 0, columns, rows]]),
             torch.zeros(1),
         )
+
+    @property
+    def members(self) -> Tensor:
+        """(K, H * W): 1 for the cells of each region."""
+        count = self.cells.shape[:2].numel()
+        return torch.from_numpy(np.unpackbits(self.bits.numpy(), axis=1, count=count))
 
     @cached_property
     def digest(self) -> str:
@@ -69,7 +80,7 @@ class Support:
     def located(self, choice: Tensor) -> Located:
         """From probabilities over the regions."""
         rows, columns = self.cells.shape[:2]
-        best = choice.argmax()
+        best, members = choice.argmax(), self.members.float()
         box = self.boxes[best] / torch.tensor([columns, rows] * 2)
-        heat = (choice @ self.members.float()).view(rows, columns)
-        return Located(box, heat, float(self.members[best].float().mean()))
+        heat = (choice @ members).view(rows, columns)
+        return Located(box, heat, float(members[best].mean()))

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from ....data.mapper import Inputs
 from ...precision import compute_dtype
 from ...structures import Encoder, Examples, Features, Heatmaps
-from ...support import Located, Support
+from ...support import Located, Support, packed_bits
 from ..base import SCORER_REGISTRY, Scorer
 from ..star import StarScorer
 from .second_look import MOST_SUPPORTS, SecondLook, look_at
@@ -25,7 +25,11 @@ from .supports import agree, candidates, novelty
 _PHOTOS_FOR_STATISTICS = 200
 _PHOTOS_FOR_NOVELTY = 4
 _ADAPTER_RANK = 32
+# The prior describes the frozen features, so a unit cell may move only this far from them.
+_LARGEST_CHANGE = 0.1
 _FEW_CELLS = 24
+# Past this many supports, memory goes first: they are not enlarged, nor their crops kept twice.
+_MANY_SUPPORTS = 1000
 _CONFIDENT = 0.3  # The cosine from which an unlabelled object adds to a class.
 
 
@@ -85,6 +89,7 @@ class PrototypeScorer(Scorer):
         if self.adapter is None:
             return units
         change = self.adapter((units - self.prior.mean.to(units)).to(self.star.presence.device))
+        change = change * _LARGEST_CHANGE / (1 + change.square().sum(-1, keepdim=True)).sqrt()
         return F.normalize(units + change.to(units), dim=-1)
 
     def _cells(self, photo: Support) -> Tensor:
@@ -100,8 +105,8 @@ class PrototypeScorer(Scorer):
             return support
         objectness = self._objectness(photo)
         kept, odds = candidates(photo.regions, objectness.flatten(), objectness.shape)
-        members = photo.regions.members[kept].bool()
-        return replace(support, members=members, boxes=photo.regions.boxes[kept], odds=odds)
+        bits = packed_bits(photo.regions.members[kept])
+        return replace(support, bits=bits, boxes=photo.regions.boxes[kept], odds=odds)
 
     def _whitener(
         self, photos: Sequence[Support], objects: dict[str, Tensor], mean: float, covariance: float
@@ -226,25 +231,27 @@ class PrototypeScorer(Scorer):
     ) -> SecondLook | None:
         if not len(alike):
             return None
-        crops, named = [], []
-        for label in alike.tolist():
+        crops, places, few = [], [], sum(map(len, classes)) <= _MANY_SUPPORTS
+        for row, label in enumerate(alike.tolist()):
             pairs = sorted(zip(classes[label], located[label]), key=lambda pair: pair[0].digest)
             own = [
-                self._look(p.open, f.box[None], p.cache, encode)[0]
+                self._look(p.open, f.box[None], p.cache if few else {}, encode)[0]
                 for p, f in pairs[:MOST_SUPPORTS]
             ]
             crops.append(torch.stack(own))
-            named += [(photo.digest, cells) for (photo, _), cells in zip(pairs, own)]
-        sample = [cells.flatten(0, 1) for _, cells in sorted(named, key=lambda pair: pair[0])]
-        weighted = ((cells, torch.ones(len(cells))) for cells in sample[:_PHOTOS_FOR_STATISTICS])
+            places += [(photo.digest, row, n) for n, (photo, _) in enumerate(pairs[:MOST_SUPPORTS])]
+        sample = (crops[r][n].flatten(0, 1) for _, r, n in sorted(places)[:_PHOTOS_FOR_STATISTICS])
+        weighted = ((cells, torch.ones(len(cells))) for cells in sample)
         whitener = self.prior.whitener(weighted, 0.3 + 4 * field, 0.5, self.dtype)
-        crops = [whitener(cells) for cells in crops]
+        for cells in crops:
+            cells.copy_(whitener(cells))
         means = F.normalize(torch.stack([cells.float().mean((0, 1, 2)) for cells in crops]), dim=1)
         return SecondLook(self.star.head, whitener, alike, crops, means)
 
     def zoom(self, supports: Prototypes) -> float:
         cells = [find.area * find.heat.numel() for finds in supports.located for find in finds]
-        return self.settings.ZOOM if median(cells) < _FEW_CELLS else 1.0
+        small = median(cells) < _FEW_CELLS and len(cells) <= _MANY_SUPPORTS
+        return self.settings.ZOOM if small else 1.0
 
     def embed(self, cells: Tensor, supports: Prototypes) -> Tensor:
         return supports.whitener(self._adapted(cells.cpu()))
