@@ -4,31 +4,31 @@ It reads VOC 2007 from $DETECTRON2_DATASETS. Name sections to run only those.
 """
 
 import json
-import platform
 import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
-from statistics import median
 
 import numpy as np
 import torch
-from detectron2.config import get_cfg
 from detectron2.data.datasets import load_coco_json
 from detectron2.data.detection_utils import read_image
 from detectron2.engine import DefaultPredictor
 from PIL import Image
+from timing import hardware, seconds
 
 from starnet_d2 import StarNetPredictor, load_config
 from starnet_d2.data.catalog import load_split
 from starnet_d2.data.episodes import EpisodeSampler, draw_supports
 from starnet_d2.data.readers import read_dataset
+from starnet_d2.engine.encoding import encode_once
+from starnet_d2.engine.episodic import run_episodes
 from starnet_d2.engine.predictor import detector_config
+from starnet_d2.engine.weights import new_model
 from starnet_d2.errors import exit_on_error
 from starnet_d2.logs import start_logging
-from starnet_d2.modeling.precision import compute_dtype
 from starnet_d2.modeling.scorers.star import StarScorer
 from starnet_d2.modeling.structures import Examples, Features
 from starnet_d2.output.folder import OutputFolder
@@ -36,17 +36,10 @@ from starnet_d2.output.report import Report
 from starnet_d2.output.tables import table
 from starnet_d2.presets import MIN_SCORE, PRESETS
 
+PAPER = "starnet_voc_5shot.yaml"
+
 #: What was timed, its seconds, the yardstick, and the yardstick's seconds.
 Row = tuple[str, float, str, float | None]
-
-
-def seconds(run: Callable[[], object], repeats: int = 3, warm: bool = True) -> float:
-    times = []
-    for _ in range(repeats + warm):
-        start = time.perf_counter()
-        run()
-        times.append(time.perf_counter() - start)
-    return median(times[warm:])
 
 
 def head_seconds(side: int, shots: int, precision: str, queries: int = 20) -> float:
@@ -70,47 +63,45 @@ def head(_: Path) -> Iterator[Row]:
 
 def faster_rcnn() -> DefaultPredictor:
     """TFA's architecture at its own size, in float32. Its weights are random, and cost the same."""
-    cfg, levels = get_cfg(), ["2", "3", "4", "5"]
-    cfg.merge_from_list(
-        [
-            *("MODEL.DEVICE", load_config().MODEL.DEVICE, "MODEL.PIXEL_STD", [57.0] * 3),
-            *("MODEL.BACKBONE.NAME", "build_resnet_fpn_backbone", "MODEL.RESNETS.DEPTH", 101),
-            *("MODEL.RESNETS.OUT_FEATURES", [f"res{level}" for level in levels]),
-            *("MODEL.FPN.IN_FEATURES", [f"res{level}" for level in levels]),
-            *("MODEL.ANCHOR_GENERATOR.SIZES", [[32], [64], [128], [256], [512]]),
-            *("MODEL.RPN.IN_FEATURES", [f"p{level}" for level in [*levels, "6"]]),
-            *("MODEL.RPN.PRE_NMS_TOPK_TEST", 1000, "MODEL.ROI_HEADS.NAME", "StandardROIHeads"),
-            *("MODEL.ROI_HEADS.IN_FEATURES", [f"p{level}" for level in levels]),
-            *("MODEL.ROI_HEADS.NUM_CLASSES", 20, "MODEL.ROI_BOX_HEAD.NAME", "FastRCNNConvFCHead"),
-            *("MODEL.ROI_BOX_HEAD.NUM_FC", 2, "MODEL.ROI_BOX_HEAD.POOLER_RESOLUTION", 7),
-        ]
-    )
-    predictor = DefaultPredictor(cfg)
-    for name, buffer in predictor.model.named_buffers():
-        if name.endswith("conv3.norm.weight"):
-            buffer.mul_(0.1)  # Keeps activations in a trained network's range.
-    return predictor
+    settings = [
+        "MODEL.WEIGHTS",
+        "",
+        "MODEL.PRECISION",
+        "float32",
+        "MODEL.ROI_HEADS.NUM_CLASSES",
+        20,
+    ]
+    return DefaultPredictor(load_config("tfa/voc_split1_base.yaml", settings))
 
 
-def detector(scratch: Path) -> Iterator[Row]:
+def voc_photos() -> tuple[dict[str, list[str]], list[str]]:
+    """Five supports for each of five classes, and 16 queries."""
     split = load_split("voc_2007_val_novel1")
     drawn = zip(split.test.classes, draw_supports(split.support, 5, 0))
     supports = {name: [record["file_name"] for record in own] for name, own in drawn}
-    files = [record["file_name"] for record in split.test.records[:16]]
+    return supports, [record["file_name"] for record in split.test.records[:16]]
+
+
+def per_photo(
+    predictor: StarNetPredictor, files: list[str], scratch: Path, repeats: int = 2
+) -> float:
+    """From the file to its boxes and its entry in the report."""
+    folder = OutputFolder(scratch / "report", [])
+    report = Report(folder, predictor.cfg, predictor.model, predictor.fitted, MIN_SCORE)
+
+    def run() -> None:
+        for file, result in zip(files, predictor.stream(files)):
+            assert isinstance(result, tuple)
+            report.result(file, result[0], result[1]["instances"])
+
+    return seconds(run, repeats) / len(files)
+
+
+def detector(scratch: Path) -> Iterator[Row]:
+    supports, files = voc_photos()
     yardstick = faster_rcnn()
     yardstick(read_image(files[0], "BGR"))
     rcnn = seconds(lambda: [yardstick(read_image(f, "BGR")) for f in files], 1, False) / len(files)
-
-    def per_photo(predictor: StarNetPredictor) -> float:
-        folder = OutputFolder(scratch / "report", [])
-        report = Report(folder, predictor.cfg, predictor.model, predictor.fitted, MIN_SCORE)
-
-        def run() -> None:
-            for file, result in zip(files, predictor.stream(files)):
-                assert isinstance(result, tuple)
-                report.result(file, result[0], result[1]["instances"])
-
-        return seconds(run, 1 if predictor.cfg.MODEL.PRECISION == "float32" else 2) / len(files)
 
     for preset, precision in [(p, "auto") for p in PRESETS] + [
         ("fast", "float32"),
@@ -118,7 +109,7 @@ def detector(scratch: Path) -> Iterator[Row]:
     ]:
         predictor = StarNetPredictor(detector_config(preset, None, ["MODEL.PRECISION", precision]))
         predictor.add_classes(supports)
-        ours = per_photo(predictor)
+        ours = per_photo(predictor, files, scratch, 1 if precision == "float32" else 2)
         yield f"{preset}, {precision}, a photo to boxes and report", ours, "ResNet-101 FPN", rcnn
         if (preset, precision) == ("default", "auto"):
             model = predictor.model
@@ -128,6 +119,17 @@ def detector(scratch: Path) -> Iterator[Row]:
             passes = seconds(lambda: list(map(model.backbone, images)), 2) / len(files)  # noqa: B023
             yield "the same", ours, "its backbone alone", passes
             predictor.save(scratch / "detector.pt")
+            huge = str(scratch / "huge.jpg")
+            Image.open(files[0]).resize((8192, 6144), Image.Resampling.BICUBIC).save(
+                huge, quality=92
+            )
+            decoding = seconds(lambda: Image.open(huge).load(), 2)  # noqa: B023
+            yield (
+                "a 50-megapixel JPEG",
+                per_photo(predictor, [huge], scratch),
+                "decoding it",
+                decoding,
+            )
 
     command = [sys.executable, "-m", "starnet_d2"]
     first = [
@@ -144,6 +146,37 @@ def detector(scratch: Path) -> Iterator[Row]:
     ):
         took = seconds(lambda: subprocess.run(line, check=True, capture_output=True), 1, False)  # noqa: B023
         yield f"starnet-d2 {what}", took, "", None
+
+
+def classes(scratch: Path) -> Iterator[Row]:
+    """Each of VOC's classes stands in five times: every class has look-alikes, the costly case."""
+    few, files = voc_photos()
+    voc = load_split("voc_2007_val_all1").support
+    many = {
+        f"{name} {part}": [record["file_name"] for record in own[part::5]]
+        for name, own in zip(voc.classes, draw_supports(voc, 25, 0))
+        for part in range(5)
+    }
+    for name, cfg in (("default", detector_config()), ("ResNet-12", load_config(PAPER))):
+        times = []
+        for supports in (many, few):
+            predictor = StarNetPredictor(cfg)
+            predictor.add_classes(supports)
+            times.append(per_photo(predictor, files, scratch))
+        yield f"{name}, a photo, 100 classes", times[0], "5 classes", times[1]
+
+
+def episodes(_: Path) -> Iterator[Row]:
+    """The paper's detection protocol, with as many classes as VOC has."""
+    cfg, dataset = load_config(PAPER), load_split("voc_2007_val_all1").test
+    model = new_model(cfg)
+    for shots in (1, 5):
+        drawn = list(map(EpisodeSampler(dataset, 5, shots, 5), range(500)))
+        if shots == 1:
+            used = [record for one in drawn for record in one.supports + one.queries]
+            passes = seconds(partial(encode_once, cfg, model, used, "Encoding", id), 1, False)
+        ours = seconds(partial(run_episodes, cfg, model, [drawn], True), 1, False)
+        yield f"ResNet-12, 500 {shots}-shot episodes", ours, "encoding their photos", passes
 
 
 def write_coco(folder: Path, photos: int) -> Path:
@@ -184,21 +217,19 @@ def data(scratch: Path) -> Iterator[Row]:
     yield "an episode, 100,000 photos", at_large, "1,000 photos", at_small
 
 
-SECTIONS = {"head": head, "detector": detector, "data": data}
+SECTIONS = {
+    "head": head,
+    "detector": detector,
+    "classes": classes,
+    "episodes": episodes,
+    "data": data,
+}
 
 
 @torch.no_grad()
 def main() -> None:
     start_logging(plain=True)
-    device = load_config().MODEL.DEVICE
-    info = Path("/proc/cpuinfo").read_text().splitlines() if sys.platform == "linux" else []
-    processor = next(
-        (line.partition(": ")[2] for line in info if "model name" in line), platform.machine()
-    )
-    print(
-        f"{processor}, {torch.get_num_threads()} threads, {device}, "
-        f"auto = {compute_dtype('auto', device)}, PyTorch {torch.__version__}"
-    )
+    print(hardware())
     rows = []
     with tempfile.TemporaryDirectory() as scratch:
         for name in sys.argv[1:] or SECTIONS:

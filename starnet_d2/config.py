@@ -6,9 +6,11 @@ from pathlib import Path
 import torch
 import yaml
 from detectron2.config import CfgNode, get_cfg
+from detectron2.utils import comm
 from detectron2.utils.file_io import PathManager
 
 from . import modeling as modeling  # Registers the meta-architecture and the backbones.
+from . import tfa as tfa
 from .data.catalog import register_builtins
 from .errors import InputError
 from .files import PathLike
@@ -43,6 +45,7 @@ def add_starnet_config(cfg: CfgNode) -> None:
     star.DETACH_EVIDENCE = False  # True: stage two's loss does not reach the votes.
     star.SEPARATE_BACKBONE = False  # True: stage two has a backbone of its own.
     star.SELF_SIMILARITY = True  # False: box the back-projection as it is.
+    star.SHORTLIST = 10  # Of more classes, only this many are matched with a photo. 0: all.
     star.LABEL_SMOOTHING = 0.1
     star.LINEAR_CLASSES = 200  # At least the training classes, for LinearlyTrainedStarScorer.
 
@@ -80,6 +83,24 @@ def add_starnet_config(cfg: CfgNode) -> None:
     prototype.ADAPTER = False  # A trainable correction to the frozen features.
 
     cfg.MODEL.COMPOSER = CfgNode({"SIZE": 168})  # The side of the squares that it classifies.
+
+    # These five are named as in TFA's own configs.
+    cfg.MODEL.BACKBONE.FREEZE = False
+    cfg.MODEL.PROPOSAL_GENERATOR.FREEZE = False
+    cfg.MODEL.ROI_HEADS.FREEZE_FEAT = False
+    cfg.MODEL.ROI_HEADS.OUTPUT_LAYER = "FastRCNNOutputLayers"  # Or "CosineSimOutputLayers".
+    cfg.MODEL.ROI_HEADS.COSINE_SCALE = 20.0
+
+    baseline = cfg.MODEL.TFA = CfgNode()
+    baseline.SHOTS = 0  # Fine-tune on this many of each class. 0: train on every photo.
+    baseline.SHOT_LISTS = True  # The benchmark's published shots. False: draw them at random.
+    baseline.CLASSES = ()  # Filled in from the dataset, with ROI_HEADS.NUM_CLASSES.
+    # With a frozen DINOv2:
+    baseline.NECK_WIDTH = 128
+    baseline.NECK_DILATIONS = (1, 2, 4, 6, 1)
+    baseline.NECK_DROPOUT = 0.1
+    baseline.TRAINED_SHARE = 0.6  # The length of the box head's output, beside the cells' mean.
+    baseline.CACHE_GB = 8.0  # Disk space for its features while the base model trains.
 
     cfg.INPUT.SIZE = 84  # The long side, or both sides without KEEP_ASPECT.
     cfg.INPUT.KEEP_ASPECT = False
@@ -149,14 +170,29 @@ def apply_overrides(cfg: CfgNode, overrides: Sequence[object]) -> None:
         _override(cfg, str(key), value)
 
 
+def _scaled(cfg: CfgNode, overrides: Sequence[object]) -> CfgNode:
+    """A file's schedule, scaled from SOLVER.REFERENCE_WORLD_SIZE processes to those running."""
+    for key, value in zip(overrides[::2], overrides[1::2]):
+        if key == "SOLVER.REFERENCE_WORLD_SIZE":
+            _override(cfg, key, value)
+    if not cfg.SOLVER.REFERENCE_WORLD_SIZE:
+        return cfg
+    from detectron2.engine import DefaultTrainer  # Slow to import.
+
+    return DefaultTrainer.auto_scale_workers(cfg, comm.get_world_size())
+
+
 def load_config(path: PathLike | None = None, overrides: Sequence[object] = ()) -> CfgNode:
-    """Detectron2's defaults and ours, then a file, then the overrides."""
+    """Detectron2's defaults and ours, then a file, then the overrides, which are never scaled."""
     cfg = get_cfg()
     add_starnet_config(cfg)
     if path is not None:
         file = _find_config(path)
         try:
             cfg.merge_from_file(str(file), allow_unsafe=False)
+            cfg = _scaled(cfg, overrides)
+        except InputError:
+            raise
         except (
             KeyError,
             ValueError,
@@ -168,4 +204,6 @@ def load_config(path: PathLike | None = None, overrides: Sequence[object] = ()) 
         ) as error:
             raise InputError(f"{path} is not a valid config: {error}") from None
     apply_overrides(cfg, overrides)
+    if cfg.SOLVER.REFERENCE_WORLD_SIZE:  # So that the saved config is not scaled again.
+        cfg.SOLVER.REFERENCE_WORLD_SIZE = comm.get_world_size()
     return cfg

@@ -40,21 +40,41 @@ def atomic_open(path: PathLike, durable: bool = True) -> Iterator[IO[bytes]]:
         partial.unlink(missing_ok=True)
 
 
+def stamp(file: str) -> str:
+    """Changes when a file does."""
+    try:
+        status = os.stat(file)
+    except OSError:
+        return file
+    return f"{status.st_size} {status.st_mtime_ns} {file} {os.path.abspath(file)}"
+
+
 def write_text(path: PathLike, text: str) -> None:
     with atomic_open(path) as file:
         file.write(text.encode("utf-8", "replace"))
 
 
-def stored_bytes(kind: str, content: dict[str, Any]) -> bytes:
+def _stored(kind: str, content: dict[str, Any]) -> dict[str, Any]:
     """Tensors and plain values, under a kind and that kind's format version."""
-    buffer = io.BytesIO()  # On a file, torch.save would turn a full disk into a RuntimeError.
-    torch.save({"kind": kind, "format_version": FORMAT_VERSIONS[kind], **content}, buffer)
+    return {"kind": kind, "format_version": FORMAT_VERSIONS[kind], **content}
+
+
+def stored_bytes(kind: str, content: dict[str, Any]) -> bytes:
+    buffer = io.BytesIO()
+    torch.save(_stored(kind, content), buffer)
     return buffer.getvalue()
 
 
-def save_stored(path: PathLike, kind: str, content: dict[str, Any]) -> None:
+def save_tensors(path: PathLike, content: dict[str, Any]) -> None:
     with atomic_open(path) as file:
-        file.write(stored_bytes(kind, content))
+        try:
+            torch.save(content, file)
+        except RuntimeError as error:  # On a full disk, its clean-up fails too and hides the cause.
+            raise error.__context__ or error from None
+
+
+def save_stored(path: PathLike, kind: str, content: dict[str, Any]) -> None:
+    save_tensors(path, _stored(kind, content))
 
 
 def load_tensors(path: PathLike) -> dict[str, Any]:

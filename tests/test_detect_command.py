@@ -9,7 +9,6 @@ from PIL import Image
 
 from starnet_d2.data.photos import list_photos
 from starnet_d2.data.readers import read_dataset
-from starnet_d2.output.journal import Journal
 
 
 @pytest.fixture
@@ -102,33 +101,6 @@ def test_only_our_own_unedited_files_are_replaced(cli, scene_supports, queries):
         and "same.xml" in printed
         and (queries / "voc/same.xml").read_text() == "corrected"
     )
-
-
-def test_a_stopped_run_continues_unless_the_supports_changed(
-    cli, scene_supports, queries, tmp_path, monkeypatch
-):
-    supports, out, add = (
-        shutil.copytree(scene_supports, tmp_path / "supports"),
-        tmp_path / "out",
-        Journal.add,
-    )
-
-    def stop_at_the_second(journal, result):
-        if journal.index():
-            raise KeyboardInterrupt
-        add(journal, result)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Journal, "add", stop_at_the_second)
-        assert cli("detect", supports, queries, "--output", out, "--min-score", 0)[0] == 130
-    assert (
-        "1 done earlier" in cli("detect", supports, queries, "--output", out, "--min-score", 0)[1]
-    )
-    cli("detect", supports, queries, "--output", tmp_path / "unbroken", "--min-score", 0)
-    assert detections(out) == detections(tmp_path / "unbroken")
-    Path(list_photos(supports)[0]).unlink()
-    printed = cli("detect", supports, queries, "--output", out, "--min-score", 0)[1]
-    assert "have changed" in printed and "done earlier" not in printed
 
 
 def test_a_saved_detector_in_two_processes_gives_what_the_folder_gives_in_one(

@@ -16,6 +16,8 @@ from starnet_d2.data.builtin import read_voc_split
 from starnet_d2.data.catalog import load_split
 from starnet_d2.data.readers import read_dataset
 from starnet_d2.data.records import merge
+from starnet_d2.output.folder import OutputFolder
+from starnet_d2.output.labels import EXPORTERS, export
 
 
 def contents(path, layout=None):
@@ -216,6 +218,37 @@ def test_a_damaged_label_file_is_read_or_refused_clearly(
     else:
         boxes = [one["bbox"] for record in records for one in record["annotations"]]
         assert all(0 <= x0 < x1 <= 80 and 0 <= y0 < y1 <= 50 for x0, y0, x1, y1 in boxes)
+
+
+CORNERS = st.tuples(*[st.integers(0, 24)] * 2, *[st.integers(2, 25)] * 2).map(
+    lambda box: [box[0], box[1], box[0] + box[2], box[1] + box[3]]
+)
+NAMES = st.from_regex(r"[a-zé猫0-9<&'\"#:,-]([a-zé猫<&:]{0,3} ?[a-z0-9])?", fullmatch=True)
+
+
+@pytest.mark.parametrize("layout", EXPORTERS)
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    st.lists(st.lists(st.tuples(NAMES, CORNERS), max_size=3, unique_by=str), min_size=1, max_size=3)
+)
+def test_whatever_is_exported_reads_back(tmp_path, layout, photos):
+    shutil.rmtree(tmp_path)
+    photos = [[("first", [0, 0, layouts.WIDTH, layouts.HEIGHT])], *photos]
+    classes, results = sorted({name for objects in photos for name, _ in objects}), []
+    for number, objects in enumerate(photos):
+        photo(file := tmp_path / f"{number}.jpg")
+        found = [{"label": classes.index(name), "score": 1, "box": box} for name, box in objects]
+        size = {"width": layouts.WIDTH, "height": layouts.HEIGHT}
+        results.append({"file": str(file), **size, "detections": found})
+    export(layout, OutputFolder(tmp_path / "out", []), classes, lambda: results)
+    [dataset] = read_dataset(tmp_path / "out" / layout).values()
+    assert photos == [
+        [
+            (dataset.classes[o["category_id"]], [round(v) for v in o["bbox"]])
+            for o in r["annotations"]
+        ]
+        for r in dataset.records
+    ]
 
 
 @pytest.fixture

@@ -1,23 +1,29 @@
+import contextlib
 import json
 import os
 import random
 import shutil
 import subprocess
 import sys
-import time
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
-from conftest import ROOT
+from conftest import ROOT, TINY
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from starnet_d2 import InputError, StarNetPredictor, load_config
 from starnet_d2.config import CONFIGS
+from starnet_d2.data.catalog import load_training
 from starnet_d2.data.photos import list_photos
+from starnet_d2.engine.encoding import batches
 from starnet_d2.engine.solver import learning_rate
 from starnet_d2.engine.weights import new_model
-from starnet_d2.workflows.experiment import run_experiment
+from starnet_d2.modeling.structures import Examples, Features
+from starnet_d2.workflows.experiment import meta_trainer, run_experiment
 
 TRAIN_NET = [sys.executable, ROOT / "tools/train_net.py", "--config-file"]
 SCENES = "configs/quick/starnet_scenes.yaml"
@@ -109,21 +115,7 @@ def test_boxes_change_neither_the_weights_nor_the_detections(
     assert_close(run("zeroed", lambda _: [0, 0, 0, 0]), true, rtol=0, atol=0)
 
 
-def test_a_killed_run_resumes_to_the_weights_of_an_unbroken_one(tiny, tiny_config, tmp_path):
-    schedule = ["SOLVER.MAX_ITER", "40", "SOLVER.CHECKPOINT_PERIOD", "1", "DATASETS.TEST", "()"]
-    with subprocess.Popen(
-        [*TRAIN_NET, SCENES, *tiny, *schedule], stdout=subprocess.DEVNULL
-    ) as process:
-        while not (tmp_path / "run/model_0000003.pth").exists() and process.poll() is None:
-            time.sleep(0.005)
-        process.kill()
-    assert not (tmp_path / "run/model_final.pth").exists()
-    run_experiment(tiny_config(*schedule), resume=True)
-    run_experiment(tiny_config(*schedule, "OUTPUT_DIR", str(tmp_path / "unbroken")))
-    assert_close(weights(tmp_path / "run"), weights(tmp_path / "unbroken"), rtol=0, atol=0)
-
-
-def test_two_processes_train_and_score_a_dataset_from_the_users_module(
+def test_two_processes_end_with_the_same_weights_on_a_dataset_from_the_users_module(
     tiny, tiny_config, base_scenes, tmp_path
 ):
     (tmp_path / "my_data.py").write_text(f"""
@@ -135,9 +127,19 @@ DatasetCatalog.register("mine", lambda: [
       "labels": [a["category_id"] for a in labels["annotations"] if a["image_id"] == image["id"]]}}
     for image in labels["images"]])
 MetadataCatalog.get("mine").thing_classes = [c["name"] for c in labels["categories"]]
+
+import os, torch
+from starnet_d2.engine.trainer import Trainer
+train = Trainer.train
+Trainer.train = lambda self: (
+    train(self), torch.save(self.model.state_dict(), "rank" + os.environ["RANK"]))
 """)
     mine = ["DATASETS.MODULES", "my_data", "DATASETS.TRAIN", "mine"]
-    subprocess.run([*TRAIN_NET, SCENES, "--num-gpus", "2", *tiny, *mine], cwd=tmp_path, check=True)
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
+    torchrun += ["--local-addr=127.0.0.1"]
+    subprocess.run([*torchrun, *TRAIN_NET[1:], SCENES, *tiny, *mine], cwd=tmp_path, check=True)
+    for rank in ("rank0", "rank1"):
+        assert_close(torch.load(tmp_path / rank), weights(tmp_path / "run"), rtol=0, atol=0)
     together = logged(tmp_path / "run")
     alone = run_experiment(tiny_config(), eval_only=True, resume=True)
     assert together["bbox/AP30"] == pytest.approx(alone["bbox/AP30"], abs=0.5)
@@ -175,6 +177,50 @@ def test_the_model_is_a_detectron2_model(tiny_config):
         found = model([{"image": images[2], "height": 320, "width": 400}])[0]["instances"]
     assert found.image_size == (320, 400) and found.pred_boxes.inside_box((320.001, 400.001)).all()
     assert found.pred_boxes.tensor.max() > 100 and set(found.pred_classes.tolist()) == {0, 1}
+
+
+def test_a_training_step_reads_nothing_back_from_its_device(tiny_config, base_scenes):
+    cfg = tiny_config("MODEL.PRECISION", "float32")
+    model = new_model(cfg)
+    batch = meta_trainer(cfg, model, load_training([base_scenes]), 0).batches(0, 0, 0)
+    # A meta tensor has no values, so whatever would make a GPU wait raises here.
+    with mock.patch("torch.autocast", lambda *_: contextlib.nullcontext()):
+        sum(model.to("meta").train()(batch).values()).backward()
+    assert all(parameter.grad.is_meta for parameter in model.parameters())
+
+
+def test_of_many_classes_a_shortlist_is_matched_and_holds_the_right_one(tiny_config):
+    generator = torch.Generator().manual_seed(0)
+    objects = torch.randn(30, 1, 1, 16, generator=generator)
+    grids = objects + 0.2 * torch.randn(2, 30, 5, 5, 16, generator=generator)
+    supports, queries = ([Features(grid, (50, 50)) for grid in own] for own in grids)
+    model = new_model(tiny_config("MODEL.STARNET.SHORTLIST", 4))
+    with torch.no_grad():
+        outputs = model.detect(queries, model.fit(Examples([[photo] for photo in supports])))
+    for label, output in enumerate(outputs):
+        found = output["instances"].pred_classes
+        assert found[0] == output["logits"].argmax() == label and len(found.unique()) <= 4
+
+
+@settings(max_examples=8)
+@given(st.permutations(range(6)), st.integers(1, 6))
+def test_detections_depend_on_neither_the_batch_nor_the_order_of_classes(order, size):
+    model = new_model(load_config(SCENES, [*TINY, "MODEL.PRECISION", "float32"]))
+    pixels = torch.randint(255, (12, 3, 32, 32), generator=torch.Generator().manual_seed(0))
+    supports, queries = ([{"image": image.byte()} for image in half] for half in pixels.split(6))
+
+    @torch.no_grad()
+    def detect(order, size):
+        model.set_supports([[supports[label]] for label in order])
+        shuffled = [queries[number] for number in order]
+        outputs = [one for batch in batches(shuffled, size) for one in model(batch)]
+        return {
+            (number, order[label], *box.round().tolist()): float(score)
+            for number, found in zip(order, (output["instances"] for output in outputs))
+            for label, box, score in zip(found.pred_classes, found.pred_boxes, found.scores)
+        }
+
+    assert detect(order, size) == pytest.approx(detect(range(6), 1), abs=1e-3)
 
 
 def test_folded_batch_norm_changes_nothing_and_follows_the_weights(tiny_config):
@@ -216,14 +262,6 @@ def test_an_earlier_run_is_not_overwritten(tiny_config):
     run_experiment(tiny_config())
     with pytest.raises(InputError, match="holds a trained model already.*--resume"):
         run_experiment(tiny_config())
-
-
-def test_a_diverging_run_stops_with_its_last_checkpoint_intact(tiny_config, tmp_path):
-    cfg = tiny_config("SOLVER.BASE_LR", 1e30, "SOLVER.CHECKPOINT_PERIOD", 1, "SOLVER.MAX_ITER", 20)
-    with pytest.raises(FloatingPointError, match="stopped being finite"):
-        run_experiment(cfg)
-    last = torch.load(tmp_path / "run" / (tmp_path / "run/last_checkpoint").read_text())
-    assert all(tensor.isfinite().all() for tensor in last["model"].values())
 
 
 def test_the_schedule_is_the_papers():

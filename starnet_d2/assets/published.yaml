@@ -54,3 +54,17 @@
     PCL (its own backbone): [23.8, 34.3]
     CAN: [20.1, 35.1]
     StarNet: [43.6, 54.8]
+# For `compare`: novel AP50 and base AP50 on VOC 2007 test, by split and shots. TFA's are from the
+# model zoo of Wang et al., "Frustratingly Simple Few-Shot Object Detection", ICML 2020.
+compare:
+  1:
+    TFA, ResNet-101, its fixed shots:
+      {1: [39.8, 79.6], 2: [36.1, 78.9], 3: [44.7, 79.1], 5: [55.7, 79.3], 10: [56.0, 78.4]}
+  2:
+    TFA, ResNet-101, its fixed shots:
+      {1: [23.5, 79.5], 2: [26.9, 77.7], 3: [34.1, 78.8], 5: [35.1, 78.9], 10: [39.1, 78.5]}
+  3:
+    TFA, ResNet-101, its fixed shots:
+      {1: [30.8, 80.3], 2: [34.8, 79.9], 3: [42.8, 80.4], 5: [49.5, 80.2], 10: [49.8, 79.9]}
+  all:
+    StarNet, ResNet-12, mean of the splits: {1: [16.0], 5: [23.0]}

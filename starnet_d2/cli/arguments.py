@@ -112,6 +112,49 @@ def _add_dataset(parser: argparse.ArgumentParser, shots: int | None = None) -> N
     )
 
 
+def _add_draws(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--draws", type=_within(int, 1), default=3, help="support draws (default: %(default)s)")
+    add("--seed", type=_within(int, 0), default=0, help="of the first draw")
+    add("--max-photos", type=_within(int, 0), default=0, metavar="N", help="score a fixed subset")
+
+
+def _add_compare(parser: argparse.ArgumentParser) -> None:
+    _add_dataset(parser)
+    add = parser.add_argument
+    add(
+        "--shots",
+        type=_within(int, 1),
+        nargs="+",
+        default=[1, 5],
+        help="support photos for each class (default: 1 5)",
+    )
+    add(
+        "--novel",
+        nargs="+",
+        default=[],
+        metavar="CLASS",
+        help="the few-shot classes; TFA's base model is trained on the rest",
+    )
+    _add_draws(parser)
+    add = parser.add_argument_group("TFA").add_argument
+    add("--base-weights", metavar="FILE", help="a base model, in place of training one")
+    add(
+        "--minutes",
+        type=_within(float, 0.001),
+        default=120,
+        help="the most that base training may take (default: %(default)s)",
+    )
+    add(
+        "--tfa-config",
+        default="configs/tfa/cpu_finetune.yaml",
+        metavar="FILE",
+        help="the fine-tuning config that fits --base-weights (default: %(default)s)",
+    )
+    _add_model(parser)
+    _add_machine(parser, processes=False)
+
+
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="starnet-d2",
@@ -152,12 +195,11 @@ def build_parser() -> argparse.ArgumentParser:
 
     evaluate = command("evaluate", "measure box-free detection on a labelled dataset")
     _add_dataset(evaluate, shots=5)
-    add = evaluate.add_argument
-    add("--draws", type=_within(int, 1), default=3, help="support draws (default: %(default)s)")
-    add("--seed", type=_within(int, 0), default=0, help="of the first draw")
-    add("--max-photos", type=_within(int, 0), default=0, metavar="N", help="score a fixed subset")
+    _add_draws(evaluate)
     _add_model(evaluate)
     _add_machine(evaluate)
+
+    _add_compare(command("compare", "run StarNet and TFA, which is given boxes, on the same draws"))
 
     train = command("train", "meta-train on a dataset's image-level labels")
     _add_dataset(train, shots=1)

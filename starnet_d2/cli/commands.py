@@ -86,6 +86,16 @@ def _evaluate(args: Namespace) -> None:
     )
 
 
+def _compare(args: Namespace) -> None:
+    from ..workflows.compare import Yardstick, compare  # matplotlib is slow to import.
+
+    import_modules(args.module)
+    cfg = detector_config(args.preset, args.weights, _overrides(args))
+    yardstick = Yardstick(args.base_weights, args.tfa_config, args.minutes, _overrides(args))
+    draws = args.shots, args.draws, args.seed, args.novel
+    compare(cfg, args.dataset, args.output, *draws, yardstick, args.layout, args.max_photos)
+
+
 def _train(args: Namespace) -> None:
     import_modules(args.module)
     settings = args.backbone, args.minutes, args.shots, args.layout, args.resume, _overrides(args)
@@ -109,6 +119,7 @@ _COMMANDS = {
     "detect": _detect,
     "classify": _classify,
     "evaluate": _evaluate,
+    "compare": _compare,
     "train": _train,
     "compose": _compose,
     "table": _table,

@@ -1,7 +1,8 @@
 """The benchmarks that are registered by name, below `$DETECTRON2_DATASETS`."""
 
 import os
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -119,7 +120,7 @@ def _coco(split: str, group: str) -> Dataset:
     coco.read_json(Tree(_required("coco")), collector, "all", str(labels))
     dataset = collector.finish()["all"]
     base = [name for name in dataset.classes if name not in COCO_NOVEL]
-    groups = {"base": base, "novel": COCO_NOVEL, "all": base + COCO_NOVEL}
+    groups = {"base": base, "novel": COCO_NOVEL, "all": dataset.classes}
     return dataset.with_classes(groups[group])
 
 
@@ -159,6 +160,22 @@ def _builtins() -> Iterator[tuple[str, Builtin]]:
 
 
 BUILTINS = dict(_builtins())
+
+
+class Benchmark(NamedTuple):
+    #: The dataset of the same photos that has both the base and the novel classes.
+    whole: str
+    novel: Sequence[str]
+
+
+def few_shot_benchmark(name: str) -> Benchmark | None:
+    """The split of VOC or COCO that a registered name belongs to."""
+    match = re.fullmatch(r"(.*_)(?:base|novel|all)(\d?)", name)
+    if name not in BUILTINS or not match:
+        return None
+    return Benchmark(
+        f"{match[1]}all{match[2]}", VOC_NOVEL[int(match[2])] if match[2] else COCO_NOVEL
+    )
 
 
 def load_builtin(name: str) -> Dataset:

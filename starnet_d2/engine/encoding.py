@@ -11,7 +11,6 @@ import torch
 from detectron2.config import CfgNode
 from tqdm import tqdm
 
-from ..data.mapper import PhotoMapper
 from ..data.records import Record
 from ..modeling import StarNet
 from ..modeling.structures import Features
@@ -57,7 +56,7 @@ def encode_records(
     cfg: CfgNode, model: StarNet, records: Sequence[Record], what: str
 ) -> Iterator[tuple[list[Record], list[Features]]]:
     size = batch_size(cfg)
-    mapped = prefetched(PhotoMapper.from_config(cfg), records, 2 * size)
+    mapped = prefetched(model.mapper, records, 2 * size)
     with progress(len(records), what) as bar:
         for batch, inputs in zip(batches(records, size), batches(mapped, size)):
             yield batch, model.encode(inputs)

@@ -55,6 +55,11 @@ def detector_config(
     if weights and preset != "default":
         raise InputError("Trained weights bring their own settings. Leave out the preset.")
     cfg = checkpoint_config(weights) if weights else load_config(f"pretrained/{preset}.yaml")
+    if cfg.MODEL.META_ARCHITECTURE == "TFA":
+        raise InputError(
+            f"{weights} is a TFA model, which takes no supports. Test it with train_net.py "
+            "--eval-only, or give it to `starnet-d2 compare` as --base-weights."
+        )
     apply_overrides(cfg, overrides)
     return cfg
 

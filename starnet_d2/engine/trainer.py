@@ -68,6 +68,8 @@ class Trainer:
         self._losses: list[dict[str, Tensor]] = []
 
     def resume(self) -> None:
+        for cut_short in Path(self.cfg.OUTPUT_DIR).glob(".model_*.partial"):
+            cut_short.unlink(missing_ok=True)
         path = last_checkpoint(self.cfg.OUTPUT_DIR)
         if path is not None:
             saved = load_stored(path, "checkpoint")

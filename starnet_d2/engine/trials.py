@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -44,27 +45,29 @@ def subset(dataset: Dataset, most: int) -> Dataset:
     return dataset.with_records(dataset.records[index] for index in sorted(chosen))
 
 
+def trial_of(shots: int, supports: list[list[Record]], dataset: Dataset) -> Trial:
+    """A trial on the photos of `dataset` that are not among the supports."""
+    used = {record["file_name"] for photos in supports for record in photos}
+    test = dataset.with_records(r for r in dataset.records if r["file_name"] not in used)
+    objects = (one for record in test.records for one in record["annotations"])
+    if not any(record["labels"] for record in test.records) or (
+        dataset.has_boxes and all(map(is_ignored, objects))
+    ):
+        raise InputError(
+            f"{shots} supports for each class leave nothing to score in {test.name}. "
+            "Add photos, or ask for fewer shots."
+        )
+    return Trial(shots, supports, test)
+
+
 def plan_trials(split: Split, shots: Sequence[int], draws: int, seed: int) -> list[Trial]:
     if draws < 1 or not shots or min(shots) < 1 or seed < 0:
         raise InputError("Shots and draws must be at least 1, and the seed at least 0.")
-    trials = []
-    for count in shots:
-        for draw in range(seed, seed + draws):
-            supports = draw_supports(split.support, count, draw)
-            used = {record["file_name"] for photos in supports for record in photos}
-            test = split.test.with_records(
-                record for record in split.test.records if record["file_name"] not in used
-            )
-            objects = (o for record in test.records for o in record["annotations"])
-            if split.test.has_boxes and all(map(is_ignored, objects)):
-                test = test.with_records([])
-            if not any(record["labels"] for record in test.records):
-                raise InputError(
-                    f"{count} supports for each class leave nothing to score in {test.name}. "
-                    "Add photos, or ask for fewer shots."
-                )
-            trials.append(Trial(count, supports, test))
-    return trials
+    return [
+        trial_of(count, draw_supports(split.support, count, draw), split.test)
+        for count in shots
+        for draw in range(seed, seed + draws)
+    ]
 
 
 @torch.no_grad()
@@ -78,14 +81,15 @@ def fit_trials(cfg: CfgNode, model: StarNet, trials: Sequence[Trial]) -> list[Fi
 @torch.no_grad()
 def run_trials(
     cfg: CfgNode,
-    model: StarNet,
+    model: Any,
     trials: Sequence[Trial],
-    fitted: Sequence[Fitted] | None = None,
+    fitted: Sequence[Any] | None = None,
     observe: Callable[[Record, Features, Instances], None] | None = None,
 ) -> list[Figures]:
     """Each trial's APs, or its accuracy where there are no boxes. Empty on other ranks.
 
-    `observe` sees each photo of the first trial with its detections.
+    The model is StarNet, or else TFA with its heads as `fitted`. `observe` sees each photo of the
+    first trial with its detections.
     """
     supports = fitted or fit_trials(cfg, model, trials)
     evaluators = [

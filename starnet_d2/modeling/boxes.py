@@ -132,7 +132,12 @@ class BoxDecoder:
         `crops` holds the whole cells that each came from, in shares of the photo.
         """
         maps = heatmaps.maps.cpu()
-        found = self._cut(maps) if photo.regions is None else self._pick(heatmaps, photo.regions)
+        if photo.regions is None:
+            present = maps.flatten(1).any(1).nonzero()[:, 0]
+            found = self._cut(maps[present])
+            found = found._replace(classes=present[found.classes])
+        else:
+            found = self._pick(heatmaps, photo.regions)
         grid = torch.tensor([maps.shape[2], maps.shape[1]] * 2)
         instances = Instances(
             photo.size,

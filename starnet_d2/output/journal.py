@@ -1,22 +1,13 @@
 """Each photo's result, on disk as soon as it exists, so that a run can continue after a kill."""
 
 import json
-import os
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from ..files import stamp
 from .folder import STATE, OutputFolder
 from .labels import Result
-
-
-def stamp(file: str) -> str:
-    """Changes when a file does."""
-    try:
-        status = os.stat(file)
-    except OSError:
-        return file
-    return f"{status.st_size} {status.st_mtime_ns} {file} {os.path.abspath(file)}"
 
 
 class Journal:

@@ -1,8 +1,11 @@
 """Figures over several support draws, as numbers and as a table."""
 
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+import yaml
 from tabulate import tabulate
 
 from ..evaluation.summary import HEADLINE
@@ -16,9 +19,20 @@ def over_draws(draws: Sequence[dict[str, float]]) -> tuple[dict[str, float], dic
     return means, {key: float(np.std(v, ddof=min(1, len(v) - 1))) for key, v in values.items()}
 
 
+def published(table: int | str) -> Any:
+    """Other people's figures, from `assets/published.yaml`."""
+    path = Path(__file__).parents[1] / "assets" / "published.yaml"
+    return yaml.safe_load(path.read_text(encoding="utf-8"))[table]
+
+
+def markdown_text(text: object) -> str:
+    """Keeps a user's words from becoming a column, a tag or a link."""
+    return str(text).replace("|", r"\|").replace("<", r"\<").replace("](", r"]\(")
+
+
 def table(rows: Sequence[Sequence[object]], headers: Sequence[str]) -> str:
     """Markdown, which reads well on a terminal too."""
-    cells = [[str(cell).replace("|", r"\|").replace("<", r"\<") for cell in row] for row in rows]
+    cells = [list(map(markdown_text, row)) for row in rows]
     return tabulate(cells, headers, "pipe", disable_numparse=True)
 
 

@@ -14,9 +14,9 @@ from ..data.support_folder import read_support_folder
 from ..engine.encoding import progress
 from ..engine.predictor import StarNetPredictor, detector_config
 from ..errors import InputError, listing
-from ..files import PathLike, load_stored
+from ..files import PathLike, load_stored, stamp
 from ..output.folder import OutputFolder
-from ..output.journal import Journal, stamp
+from ..output.journal import Journal
 from ..output.labels import Result, coco_json, export
 from ..output.report import REPORT_FILES, Report
 from ..presets import MIN_SCORE
@@ -140,6 +140,11 @@ def detect(
 
     summary = Summary(len(places), reused=len(files) - len(waiting))
     summary.failures = [failure for share in shares for failure in share]
+    if (lost := len(files) - len(places) - len(summary.failures)) > 0:
+        raise InputError(
+            f"The results of {lost} photos are not in {output}. Either the photos changed during "
+            "the run, or its machines do not share that folder. Mend that, and run it again."
+        )
     for result in kept():
         summary.with_boxes += bool(result["detections"])
         summary.boxes.update(predictor.classes[one["label"]] for one in result["detections"])

@@ -2,7 +2,6 @@
 
 import logging
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,11 +13,11 @@ from ..data.episodes import EpisodeSampler, classes_with, hold_out
 from ..data.mapper import EpisodeMapper, Inputs
 from ..data.records import Dataset, verified
 from ..engine.episodic import run_episodes
-from ..engine.trainer import Trainer, last_checkpoint
-from ..engine.weights import load_state, new_model
-from ..errors import InputError
-from ..files import load_stored, write_text
+from ..engine.runs import load_trained, run_training
+from ..engine.trainer import Trainer
+from ..engine.weights import new_model
 from ..modeling import StarNet
+from .baseline import run_tfa
 from .protocols import plan_test, write_metrics
 
 logger = logging.getLogger(__name__)
@@ -68,49 +67,27 @@ def meta_trainer(cfg: CfgNode, model: StarNet, dataset: Dataset, seed: int) -> T
     return Trainer(cfg, model, batches, seed, validate)
 
 
-def load_trained(cfg: CfgNode, model: Any) -> Path | None:
-    """Load the best model of the run in OUTPUT_DIR, or else its last."""
-    best, last = Path(cfg.OUTPUT_DIR, "model_best.pth"), last_checkpoint(cfg.OUTPUT_DIR)
-    path = best if best.is_file() else last
-    if path is not None:
-        load_state(model, load_stored(path, "checkpoint")["model"], str(path))
-        logger.info("Using %s.", path)
-    return path
-
-
 def train_model(cfg: CfgNode, dataset: Dataset, resume: bool) -> Any:
-    trained = last_checkpoint(cfg.OUTPUT_DIR) or next(
-        Path(cfg.OUTPUT_DIR).glob("model_*.pth"), None
+    return run_training(
+        cfg, resume, lambda seed: meta_trainer(cfg, new_model(cfg, seed), dataset, seed)
     )
-    if trained and not resume:
-        raise InputError(
-            f"{cfg.OUTPUT_DIR} holds a trained model already ({trained.name}). Pass --resume to "
-            "continue that run, or choose another output folder."
-        )
-    seed = cfg.SEED if cfg.SEED >= 0 else int(comm.shared_random_seed())
-    model = new_model(cfg, seed)
-    trainer = meta_trainer(cfg, model, dataset, seed)
-    comm.synchronize()
-    if resume:
-        trainer.resume()
-    if comm.is_main_process():
-        write_text(Path(cfg.OUTPUT_DIR, "config.yaml"), cfg.dump())
-    trainer.train()
-    load_trained(cfg, model)
-    return model
+
+
+def _run_starnet(cfg: CfgNode, eval_only: bool, resume: bool) -> dict[str, Any]:
+    test = plan_test(cfg)
+    if not eval_only:
+        return test(train_model(cfg, load_training(cfg.DATASETS.TRAIN), resume))
+    model = new_model(cfg, max(cfg.SEED, 0))
+    resumed = resume and load_trained(cfg, model)
+    if not (resumed or cfg.MODEL.WEIGHTS or getattr(model.backbone, "pretrained", False)):
+        logger.warning("MODEL.WEIGHTS is empty, so the model being tested is untrained.")
+    return test(model)
 
 
 def run_experiment(cfg: CfgNode, eval_only: bool = False, resume: bool = False) -> dict[str, Any]:
     """Returns the figures that go into `metrics.json`. Bad input stops it before training."""
     import_modules(cfg.DATASETS.MODULES)
-    test = plan_test(cfg)
-    if eval_only:
-        model = new_model(cfg, max(cfg.SEED, 0))
-        resumed = resume and load_trained(cfg, model)
-        if not (resumed or cfg.MODEL.WEIGHTS or getattr(model.backbone, "pretrained", False)):
-            logger.warning("MODEL.WEIGHTS is empty, so the model being tested is untrained.")
-    else:
-        model = train_model(cfg, load_training(cfg.DATASETS.TRAIN), resume)
-    figures = test(model)
+    run = run_tfa if cfg.MODEL.META_ARCHITECTURE == "TFA" else _run_starnet
+    figures = run(cfg, eval_only, resume)
     write_metrics(cfg, figures, 0 if eval_only else cfg.SOLVER.MAX_ITER)
     return figures

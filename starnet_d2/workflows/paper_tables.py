@@ -5,21 +5,20 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import yaml
 from detectron2.utils import comm
 
 from ..config import load_config
 from ..data.catalog import import_modules, load_training
+from ..engine.runs import load_trained
 from ..engine.weights import new_model
 from ..files import PathLike
 from ..output.folder import OutputFolder
-from ..output.tables import table
-from .experiment import load_trained, train_model
+from ..output.tables import published, table
+from .experiment import train_model
 from .protocols import plan_test
 
 logger = logging.getLogger(__name__)
 
-_PUBLISHED = Path(__file__).parents[1] / "assets" / "published.yaml"
 _STAR = "MODEL.STARNET."
 #: What each model changes in the config. "random" is never trained.
 _MODELS: dict[str, list[object]] = {
@@ -111,10 +110,8 @@ def paper_table(
                 f"{figures[f'{shots}shot/{key}']:.1f}" + (f" ± {interval:.1f}" if interval else "")
             )
         lines.append([row.name, "ours: " + ", ".join(cfg.DATASETS.TEST), *cells])
-    for dataset, published in yaml.safe_load(_PUBLISHED.read_text(encoding="utf-8"))[
-        number
-    ].items():
-        lines += [[name, f"paper: {dataset}", *values] for name, values in published.items()]
+    for dataset, theirs in published(number).items():
+        lines += [[name, f"paper: {dataset}", *values] for name, values in theirs.items()]
     text = table(lines, ["method", "source", *(f"{shots}-shot {key}" for shots, key in columns)])
     if comm.is_main_process():
         folder.write(f"table{number}.md", text + "\n")

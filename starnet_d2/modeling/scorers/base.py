@@ -60,7 +60,9 @@ def split_episode(photos: Sequence[Features], episode: Inputs) -> tuple[Examples
 
 def rival_cross_entropy(logits: Tensor, episode: Inputs, smoothing: float) -> Tensor:
     """Cross-entropy in which no class that a query shows is its negative."""
-    rivals, labels = (episode[key].to(logits.device) for key in ("rivals", "query_labels"))
+    rivals, labels = (
+        episode[key].to(logits.device, non_blocking=True) for key in ("rivals", "query_labels")
+    )
     log_probabilities = logits.masked_fill(~rivals, -torch.inf).log_softmax(1)
     own = log_probabilities.gather(1, labels[:, None])[:, 0]
     spread = log_probabilities.masked_fill(~rivals, 0).sum(1) / rivals.sum(1)

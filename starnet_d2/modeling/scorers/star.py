@@ -51,13 +51,14 @@ class StarScorer(Scorer):
         stages: Sequence[int],
         smoothing: float,
         self_similarity: bool,
+        shortlist: int,
         dtype: torch.dtype,
     ) -> None:
         super().__init__()
         if not stages or not set(stages) <= {1, 2}:
             raise InputError(f"MODEL.STARNET.STAGES is {stages}. Use (1,), (2,) or (1, 2).")
         self.head, self.stages, self.smoothing, self.dtype = head, stages, smoothing, dtype
-        self.self_similarity = self_similarity
+        self.self_similarity, self.shortlist = self_similarity, shortlist
         self.log_scales = nn.Parameter(torch.full((2,), math.log(20.0)))
         # The softmaxes cannot say "none of these". A logistic fit to stage two's distance can.
         self.presence = nn.Parameter(torch.tensor([1.0, 0.0]))
@@ -69,6 +70,7 @@ class StarScorer(Scorer):
             "stages": cfg.MODEL.STARNET.STAGES,
             "smoothing": cfg.MODEL.STARNET.LABEL_SMOOTHING,
             "self_similarity": cfg.MODEL.STARNET.SELF_SIMILARITY,
+            "shortlist": cfg.MODEL.STARNET.SHORTLIST,
             "dtype": compute_dtype(cfg.MODEL.PRECISION, cfg.MODEL.DEVICE),
         }
 
@@ -78,7 +80,7 @@ class StarScorer(Scorer):
         labels = [label for label, supports in enumerate(examples.classes) for _ in supports]
         return StarSupports.of(
             [photo.cells.to(device).float() for photo in photos],
-            torch.tensor(labels, device=device),
+            torch.tensor(labels).to(device, non_blocking=True),
             len(examples.classes),
             [p.second.to(device).float() for p in photos if p.second is not None] or None,
             self.dtype,
@@ -112,6 +114,27 @@ class StarScorer(Scorer):
         return self.presence[0] * distances + self.presence[1]
 
     def score(self, photos: Sequence[Features], supports: StarSupports) -> list[Heatmaps]:
+        if not 0 < self.shortlist < len(supports.class_means):
+            return self._score_all(photos, supports)
+        return [self._score_likeliest(photo, supports) for photo in photos]
+
+    def _score_likeliest(self, photo: Features, supports: StarSupports) -> Heatmaps:
+        """Star-match a shortlist of classes. The others are taken to be absent."""
+        likeness = supports.likeness(photo.cells.float())
+        chosen = likeness.topk(self.shortlist).indices.sort().values
+        [found] = self._score_all([photo], supports.only(chosen))
+        assert found.logits is not None
+
+        def spread(values: Tensor, rest: float) -> Tensor:
+            return values.new_full((len(likeness), *values.shape[1:]), rest).index_copy(
+                0, chosen, values
+            )
+
+        return Heatmaps(
+            spread(found.maps, 0), spread(found.presence, 0), spread(found.logits, -torch.inf)
+        )
+
+    def _score_all(self, photos: Sequence[Features], supports: StarSupports) -> list[Heatmaps]:
         match = self.match(photos, supports)
         fused = torch.stack([s.log_softmax(1) for s in self._logits(match).values()]).mean(0)
         presence = (fused.exp() * self._presence_logits(match).sigmoid()).sqrt()
@@ -128,7 +151,7 @@ class StarScorer(Scorer):
             for stage, logits in self._logits(match).items()
         }
         logits = self._presence_logits(match)
-        shown = F.one_hot(episode["query_labels"], logits.shape[1]).to(logits)
-        rivals = episode["rivals"].to(logits)
+        shown = F.one_hot(episode["query_labels"], logits.shape[1]).to(logits, non_blocking=True)
+        rivals = episode["rivals"].to(logits, non_blocking=True)
         losses["loss_presence"] = F.binary_cross_entropy_with_logits(logits, shown, rivals)
         return losses

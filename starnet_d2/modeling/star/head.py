@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -45,6 +46,28 @@ class StarSupports:
         pooled = cells if second_grids is None else _stack(second_grids)
         means = members / members.sum(1, keepdim=True)
         return cls(cells.to(match_dtype or cells.dtype), pooled, valid, means)
+
+    @cached_property
+    def _centres(self) -> tuple[Tensor, Tensor]:
+        """The mean of all cells, and (C, D) directions from there to each class's."""
+        means = self.class_means @ F.normalize(self.cells.sum((1, 2)).float(), dim=1)
+        return means.mean(0), F.normalize(means - means.mean(0), dim=1)
+
+    def likeness(self, query: Tensor) -> Tensor:
+        """(C,): a cheap guess at each class, from the (I, J, D) cells that are most like it."""
+        centre, directions = self._centres
+        cells = F.normalize(F.normalize(query.flatten(0, 1), dim=1) - centre, dim=1)
+        return (directions @ cells.T).topk(max(1, len(cells) // 10)).values.mean(1)
+
+    def only(self, classes: Tensor) -> "StarSupports":
+        means = self.class_means[classes]
+        kept = means.any(0).nonzero()[:, 0]
+        cells, pooled, valid = (
+            None if part is None else part.index_select(0, kept)
+            for part in (self.cells, self.pooled_cells, self.valid)
+        )
+        assert cells is not None and pooled is not None
+        return StarSupports(cells, pooled, valid, means[:, kept])
 
 
 class StarMatch(NamedTuple):

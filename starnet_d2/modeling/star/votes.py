@@ -72,7 +72,11 @@ def find_peaks(votes: Tensor, eta: float | None) -> Tensor:
     left = left.view(1, height, width, -1).permute(0, 3, 1, 2)
     own = torch.arange(height * width, device=votes.device).view(height, width)
     peaks = torch.zeros_like(left)
-    while left.sum() > 0:
+    # To ask whether any are left would make a GPU wait, so it runs rounds enough to cross the grid.
+    on_cpu = votes.device.type == "cpu"
+    for _ in range(height * width if on_cpu else height + width):
+        if on_cpu and not left.sum() > 0:
+            break
         winners = F.max_pool2d(left, 3, 1, 1, return_indices=True)[1]
         found = (winners == own) * left.sign()
         peaks += found

@@ -1,0 +1,5 @@
+_BASE_: coco_1shot.yaml
+MODEL:
+  TFA: {SHOTS: 10}
+SOLVER: {STEPS: [144000], MAX_ITER: 160000, CHECKPOINT_PERIOD: 8000}
+OUTPUT_DIR: output/tfa/coco_10shot

@@ -1,0 +1,5 @@
+_BASE_: coco_1shot.yaml
+MODEL:
+  TFA: {SHOTS: 30}
+SOLVER: {STEPS: [216000], MAX_ITER: 240000, CHECKPOINT_PERIOD: 12000}
+OUTPUT_DIR: output/tfa/coco_30shot

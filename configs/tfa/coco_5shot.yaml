@@ -1,0 +1,5 @@
+_BASE_: coco_1shot.yaml
+MODEL:
+  TFA: {SHOTS: 5}
+SOLVER: {STEPS: [72000], MAX_ITER: 80000, CHECKPOINT_PERIOD: 4000}
+OUTPUT_DIR: output/tfa/coco_5shot

@@ -1,0 +1,13 @@
+_BASE_: Base-CPU.yaml
+DATASETS:
+  TRAIN: ("voc_trainval_base1",)
+  TEST: ("voc_2007_test_base1",)
+SOLVER:
+  OPTIMIZER: AdamW
+  IMS_PER_BATCH: 4
+  BASE_LR: 0.001
+  WEIGHT_DECAY: 0.05
+  WARMUP_ITERS: 100
+  MAX_ITER: 18000
+  CHECKPOINT_PERIOD: 2000
+OUTPUT_DIR: output/tfa/cpu_base
