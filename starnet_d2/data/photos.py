@@ -42,7 +42,7 @@ def is_photo(name: str) -> bool:
 
 def walk(folder: PathLike) -> Iterator[str]:
     """Every file below a folder, in order. Links are followed, each folder once."""
-    seen = set()
+    seen: set[str] = set()
     for parent, folders, files in os.walk(folder, followlinks=True):
         real = os.path.realpath(parent)
         if real in seen or (seen and OUTPUT_MARK in files):
@@ -74,7 +74,7 @@ def _opened(path: PathLike) -> Iterator[Image.Image]:
         raise InputError(
             f"{path} is over the limit of {MAX_PIXELS // 10**6} megapixels. Scale it down."
         ) from None
-    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
+    except Exception as error:  # Damaged bytes fail in the decoders in arbitrary ways.
         cause = "not a known format" if isinstance(error, Image.UnidentifiedImageError) else error
         raise InputError(
             f"{path} cannot be read as a photo ({cause}). Replace or remove it."

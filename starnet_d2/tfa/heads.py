@@ -13,6 +13,8 @@ from torch import Tensor, nn
 
 from ..errors import InputError
 
+_FEATURE_SCALE = 8  # A cosine ignores it, but box regression would learn slowly from unit vectors.
+
 
 class CosineScores(nn.Linear):
     def __init__(self, channels: int, rows: int, scale: float) -> None:
@@ -81,13 +83,13 @@ class _CellPooler(nn.Module):
 class _CellHead(nn.Module):
     """Layers trained on the base classes lose what tells novel ones apart: the cells go round."""
 
-    def __init__(self, head: nn.Module, share: float) -> None:
+    def __init__(self, head: nn.Module) -> None:
         super().__init__()
-        self.head, self.share = head, share
+        self.head = head
 
     def forward(self, pooled: tuple[Tensor, Tensor]) -> Tensor:
-        trained = self.share * F.normalize(self.head(pooled[0]).float(), dim=1)
-        return 8 * torch.cat([trained, pooled[1]], 1)
+        trained = F.normalize(self.head(pooled[0]).float(), dim=1)
+        return _FEATURE_SCALE * torch.cat([trained, pooled[1]], 1)
 
 
 @ROI_HEADS_REGISTRY.register()
@@ -102,7 +104,7 @@ class TFAROIHeads(StandardROIHeads):
         if cells:
             parts["box_in_features"] = [*parts["box_in_features"], "whitened"]
             parts["box_pooler"] = _CellPooler(parts["box_pooler"], cells.stride)
-            parts["box_head"] = _CellHead(parts["box_head"], cfg.MODEL.TFA.TRAINED_SHARE)
+            parts["box_head"] = _CellHead(parts["box_head"])
             shape = ShapeSpec(channels=shape.channels + 2 * cells.channels)
         return {**parts, "box_predictor": build_predictor(cfg, shape)}
 

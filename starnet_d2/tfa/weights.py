@@ -1,10 +1,12 @@
 """Loading ImageNet's weights or a base model's into TFA. The predictor grows as it loads."""
 
 import pickle
+from collections import OrderedDict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import yaml
 from detectron2.checkpoint.c2_model_loading import convert_c2_detectron_names
@@ -20,21 +22,31 @@ SCORES = "roi_heads.box_predictor.cls_score."
 OFFSETS = "roi_heads.box_predictor.bbox_pred."
 
 
+class _Pickled:
+    """Stands in for a NumPy array or type, because NumPy trusts what a pickle tells it."""
+
+    def __init__(self, *arguments: Any) -> None:
+        self.arguments = arguments
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+    def tensor(self) -> Tensor:
+        _, shape, dtype, fortran, data = self.state
+        data = data.encode("latin1") if isinstance(data, str) else data  # From Python 2.
+        values = np.frombuffer(data, {"f4": "<f4", "f8": "<f8"}[dtype.arguments[0]])
+        return torch.tensor(values.reshape(shape, order="F" if fortran else "C")).float()
+
+
 class _ArraysOnly(pickle.Unpickler):
     """Detectron2 reads `.pkl` files with a plain `pickle.load`, which would run their code."""
 
     def find_class(self, module: str, name: str) -> Any:
-        allowed = {
-            ("numpy", "ndarray"),
-            ("numpy", "dtype"),
-            ("numpy.core.multiarray", "_reconstruct"),
-            ("numpy._core.multiarray", "_reconstruct"),
-            ("collections", "OrderedDict"),
-            ("_codecs", "encode"),
-        }
-        if (module, name) not in allowed:
-            raise pickle.UnpicklingError(f"{module}.{name}")
-        return super().find_class(module, name)
+        if (module, name) in (("collections", "OrderedDict"), ("_codecs", "encode")):
+            return {"OrderedDict": OrderedDict, "encode": lambda text, _: text}[name]
+        if name in ("ndarray", "dtype", "_reconstruct"):
+            return lambda *arguments: _Pickled(*arguments)
+        raise pickle.UnpicklingError(f"{module}.{name}")
 
 
 def local_file(source: str) -> str:
@@ -60,7 +72,7 @@ def with_imagenet(own: State, source: str) -> State:
         with open(path, "rb") as file:
             content = _ArraysOnly(file, encoding="latin1").load()
         blobs = content.get("blobs", content)
-        arrays = {k: torch.tensor(v) for k, v in blobs.items() if not k.endswith("_momentum")}
+        arrays = {k: v.tensor() for k, v in blobs.items() if not k.endswith("_momentum")}
         renamed, _ = convert_c2_detectron_names(arrays)
     except Exception:  # Arbitrary bytes fail in the unpickler in arbitrary ways.
         raise InputError(
@@ -81,7 +93,10 @@ def read_checkpoint(source: str) -> tuple[State, list[str] | None]:
     state = {key: value for key, value in weights.items() if ".cell_anchors." not in key}
     if content.get("kind") != "checkpoint":
         return state, None
-    return state, yaml.safe_load(content["config"])["MODEL"]["TFA"]["CLASSES"]
+    try:
+        return state, list(yaml.safe_load(content["config"])["MODEL"]["TFA"]["CLASSES"])
+    except (KeyError, TypeError, yaml.YAMLError):
+        raise InputError(f"{source} is damaged. Copy it again.") from None
 
 
 def grown(state: State, known: Sequence[str], own: State, classes: Sequence[str]) -> State:

@@ -44,13 +44,12 @@ def build_tfa(
         state, names = read_checkpoint(source)
         rows = len(state[SCORES + "weight"]) - 1
         guesses = [list(classes), [name for name in classes if name not in novel]]
-        known = names or next((guess for guess in guesses if len(guess) == rows), None)
-        if known is None and not grow:
+        known = names or next((guess for guess in guesses if len(guess) == rows), [""] * rows)
+        if not grow and not any(known):
             raise InputError(
                 f"{source} has {rows} classes and does not name them, and the dataset has "
                 f"{len(classes)}. Test it on the classes that it was trained on."
             )
-        known = known or [""] * rows
         classes = classes if grow else known
     cfg.MODEL.TFA.CLASSES, cfg.MODEL.ROI_HEADS.NUM_CLASSES = tuple(classes), len(classes)
     blank = cfg.clone()
