@@ -90,7 +90,7 @@ def per_photo(
     report = Report(folder, predictor.cfg, predictor.model, predictor.fitted, MIN_SCORE)
 
     def run() -> None:
-        for file, result in zip(files, predictor.stream(files)):
+        for file, result in zip(files, predictor.stream(files, report.lowest_score)):
             assert isinstance(result, tuple)
             report.result(file, result[0], result[1]["instances"])
 

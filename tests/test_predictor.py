@@ -120,6 +120,18 @@ def test_results_depend_on_neither_other_queries_nor_the_order_of_classes(
         assert named(backwards, backwards(query)) == pytest.approx(expected, abs=0.01)
 
 
+def test_the_threshold_changes_no_box_above_it(scene_supports, small, queries):
+    overrides = [*small, "MODEL.PROTOTYPE.LOOK_ALIKE", -1]
+    predictor = StarNetPredictor.from_folder(scene_supports, overrides=overrides, min_score=0)
+    everything = [output["instances"] for output in predictor(queries)]
+    predictor.min_score = 0.3
+    for found, output in zip(everything, predictor(queries)):
+        found, kept = found[found.scores >= 0.3], output["instances"]
+        assert found.scores.tolist() == pytest.approx(kept.scores.tolist())
+        assert torch.equal(found.pred_classes, kept.pred_classes)
+    assert any((found.scores >= 0.3).any() for found in everything)
+
+
 def test_a_saved_detector_takes_a_new_class_without_the_old_photos(
     predictor, scene_supports, small, queries, tmp_path
 ):

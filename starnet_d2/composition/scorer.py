@@ -43,10 +43,10 @@ class ComposedScorer(PrototypeScorer):
         return None
 
     def refine(
-        self, found: Instances, photo: Features, supports: Prototypes, encode: Encoder
+        self, found: Instances, photo: Features, supports: Prototypes, encode: Encoder, floor: float
     ) -> Instances:
-        found = super().refine(found, photo, supports, encode)
-        found = found[found.scores >= _WEAKEST]
+        found = super().refine(found, photo, supports, encode, floor)
+        found = found[found.scores >= max(_WEAKEST, floor)]
         found = found[nms(found.pred_boxes.tensor, found.scores, 0.45)[:_MOST_LOOKS]]
         image = photo.image
         if not len(found) or image is None:

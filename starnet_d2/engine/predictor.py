@@ -261,9 +261,12 @@ class StarNetPredictor:
 
     @torch.no_grad()
     def stream(
-        self, photos: Iterable[Photo]
+        self, photos: Iterable[Photo], floor: float = 0
     ) -> Iterator[tuple[Features, dict[str, Any]] | InputError]:
-        """For each photo, its features and unfiltered output, or the error that it raised."""
+        """For each photo, its features and unfiltered output, or the error that it raised.
+
+        Boxes that score below `floor` may be given less care.
+        """
         fitted, size = self.fitted, batch_size(self.cfg)
 
         def attempt(photo: Photo) -> Inputs | InputError:
@@ -274,17 +277,20 @@ class StarNetPredictor:
 
         for batch in batches(prefetched(attempt, photos, 2 * size), size):
             features = self.model.encode([one for one in batch if isinstance(one, dict)])
-            results = zip(features, self.model.detect(features, fitted))
+            results = zip(features, self.model.detect(features, fitted, floor=floor))
             yield from (next(results) if isinstance(one, dict) else one for one in batch)
 
     def predict_batch(self, photos: Iterable[Photo]) -> list[dict[str, Any]]:
         """Each photo's output, as from a call."""
+        return self._outputs(photos, self.min_score)
+
+    def _outputs(self, photos: Iterable[Photo], floor: float) -> list[dict[str, Any]]:
         outputs = []
-        for result in self.stream(photos):
+        for result in self.stream(photos, floor):
             if isinstance(result, InputError):
                 raise result
             found = result[1]["instances"]
-            outputs.append({**result[1], "instances": found[found.scores >= self.min_score]})
+            outputs.append({**result[1], "instances": found[found.scores >= floor]})
         return outputs
 
     def __call__(self, photo: Photo | list[Photo]) -> Any:
@@ -300,5 +306,5 @@ class StarNetPredictor:
 
     def classify(self, photo: Photo) -> dict[str, float]:
         """Each class's probability, the likeliest first, given that the photo shows one."""
-        probabilities = self(photo)["logits"].softmax(0).tolist()
+        probabilities = self._outputs([photo], 0)[0]["logits"].softmax(0).tolist()
         return dict(sorted(zip(self.classes, probabilities), key=lambda pair: -pair[1]))

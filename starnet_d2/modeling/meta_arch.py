@@ -160,11 +160,12 @@ class StarNet(nn.Module):
         return photo.cache[mapper]
 
     def detect(
-        self, photos: Sequence[Features], fitted: Fitted, boxes: bool = True
+        self, photos: Sequence[Features], fitted: Fitted, boxes: bool = True, floor: float = 0
     ) -> list[dict[str, Any]]:
         """Each photo's `instances`, its (C, H, W) `heatmaps`, and (C,) `logits` to classify by.
 
-        Without `boxes`, the `logits` may come alone.
+        Without `boxes`, the `logits` may come alone. Boxes that score below `floor` may be
+        given less care.
         """
         photos, supports = [self.sized_for(photo, fitted) for photo in photos], fitted.value
         scored = _by_shape(
@@ -176,7 +177,9 @@ class StarNet(nn.Module):
                 outputs.append({"logits": heatmaps.logits.cpu()})
                 continue
             found = self.decoder(heatmaps, photo)
-            found = self.decoder.best(self.scorer.refine(found, photo, supports, self.encode_crops))
+            found = self.decoder.best(
+                self.scorer.refine(found, photo, supports, self.encode_crops, floor)
+            )
             found.remove("crops")
             maps, logits = heatmaps.maps, heatmaps.logits
             if logits is None:

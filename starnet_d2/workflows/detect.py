@@ -89,7 +89,7 @@ def _detect_share(
     """Journal this process's photos. Returns a message for each that could not be read."""
     share, failures = files[comm.get_rank() :: comm.get_world_size()], []
     with progress(len(share), "Detecting") as bar:
-        for file, result in zip(share, predictor.stream(share)):
+        for file, result in zip(share, predictor.stream(share, report.lowest_score)):
             if isinstance(result, InputError):
                 failures.append(str(result))
             else:

@@ -33,9 +33,9 @@ class Scorer(nn.Module):
         raise NotImplementedError
 
     def refine(
-        self, found: Instances, photo: Features, supports: Any, encode: Encoder
+        self, found: Instances, photo: Features, supports: Any, encode: Encoder, floor: float
     ) -> Instances:
-        """The last word on the decoder's boxes."""
+        """The last word on the decoder's boxes. Those that will score below `floor` need no care."""
         return found
 
     def embed(self, cells: Tensor, supports: Any) -> Tensor:

@@ -273,14 +273,16 @@ class PrototypeScorer(Scorer):
         return heatmaps
 
     def refine(
-        self, found: Instances, photo: Features, supports: Prototypes, encode: Encoder
+        self, found: Instances, photo: Features, supports: Prototypes, encode: Encoder, floor: float
     ) -> Instances:
         if supports.second_look and len(found) and photo.image is not None:
 
             def look(boxes: Tensor) -> list[Tensor]:
                 return self._look(lambda: photo.image, boxes, photo.cache, encode)
 
-            found = supports.second_look(found, look, supports.midpoint / 4)
+            # A second look only lowers a score, so a find below the floor needs none.
+            least = max(0.25, (floor / max(1 - floor, 1e-6)) ** 0.5)
+            found = supports.second_look(found, look, supports.midpoint * least)
         odds = (found.scores / supports.midpoint) ** 2
         found.scores = odds / (1 + odds)
         return found
