@@ -1,6 +1,6 @@
 """Peak memory of `starnet-d2 detect` as the job grows, on Linux.
 
-It reads VOC 2007 from $DETECTRON2_DATASETS. All four jobs take about half an hour on two cores.
+It reads VOC 2007 from $DETECTRON2_DATASETS. All four jobs take about an hour on two cores.
 """
 
 import argparse
@@ -19,7 +19,6 @@ from starnet_d2.data.builtin import datasets_root
 from starnet_d2.data.photos import list_photos
 from starnet_d2.errors import exit_on_error
 from starnet_d2.output.tables import table
-from starnet_d2.presets import PRESETS
 
 #: Classes, photos of each, and queries.
 JOBS = {
@@ -36,13 +35,13 @@ def link(folder: Path, photos: Sequence[str]) -> None:
         (folder / f"{number}.jpg").symlink_to(photo)
 
 
-def measure(job: str, preset: str, scratch: Path) -> list[str]:
+def measure(job: str, size: int, scratch: Path) -> list[str]:
     classes, shots, queries = JOBS[job]
     photos = cycle(list_photos(datasets_root() / "VOC2007" / "JPEGImages"))
     for label in range(classes):
         link(scratch / "supports" / str(label), list(islice(photos, shots)))
     link(scratch / "queries", list(islice(photos, queries)))
-    command = ["detect", "supports", "queries", "--output", "found", "--preset", preset]
+    command = ["detect", "supports", "queries", "--output", "found", "--size", str(size)]
     start = time.perf_counter()
     process = subprocess.Popen([sys.executable, "-m", "starnet_d2", *command], cwd=scratch)
     _, status, usage = os.wait4(process.pid, 0)
@@ -56,11 +55,11 @@ def measure(job: str, preset: str, scratch: Path) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
-    parser.add_argument("--preset", choices=PRESETS, default="default")
+    parser.add_argument("--size", type=int, default=448)
     parser.add_argument("--keep", type=Path, metavar="DIR", help="work here, and leave the output")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        rows = [measure(job, args.preset, Path(args.keep or scratch, job)) for job in args.jobs]
+        rows = [measure(job, args.size, Path(args.keep or scratch, job)) for job in args.jobs]
     print(hardware())
     print(table(rows, ["job", "seconds", "peak MB", "report.html, MB"]))
 

@@ -93,6 +93,7 @@ def add_starnet_config(cfg: CfgNode) -> None:
 
     baseline = cfg.MODEL.TFA = CfgNode()
     baseline.SHOTS = 0  # Fine-tune on this many of each class. 0: train on every photo.
+    baseline.STEPS_PER_SHOT = 0  # Fine-tune for this times SHOTS, up to MAX_ITER. 0: MAX_ITER.
     baseline.SHOT_LISTS = True  # The benchmark's published shots. False: draw them at random.
     baseline.CLASSES = ()  # Filled in from the dataset, with ROI_HEADS.NUM_CLASSES.
     # With a frozen DINOv2:
@@ -153,8 +154,8 @@ def _override(cfg: CfgNode, key: str, value: object) -> None:
             value = repr(value)  # Or a folder named 2027 would be read as a number.
         elif isinstance(current, tuple) and not value.startswith(("(", "[")):
             value = f"({value},)" if value.replace(",", "").replace(".", "").isdigit() else (value,)
-        elif isinstance(current, float) and value.lstrip("-").isdigit():
-            value = float(value)
+    if isinstance(current, float) and str(value).lstrip("-").isdigit():
+        value = float(str(value))
     try:
         cfg.merge_from_list([key, value])
     except (ValueError, AssertionError):

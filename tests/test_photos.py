@@ -10,6 +10,7 @@ from starnet_d2.data.photos import list_photos, read_header, read_photo
 RAMP = np.add.outer(np.arange(40), 3 * np.arange(64)).astype(np.uint8)
 GREY = np.dstack([RAMP] * 3)
 COLOUR = np.dstack([RAMP, 255 - RAMP, RAMP // 2])
+PALETTE = Image.fromarray(COLOUR).quantize()
 
 
 def difference(path, expected):
@@ -37,7 +38,7 @@ def test_every_format_gives_the_same_photo_upright(tmp_path, name):
         ("twelve_bit.tif", Image.fromarray(RAMP.astype(np.uint16) * 16), GREY),
         ("float.tif", Image.fromarray(RAMP.astype(np.float32) / 255), GREY),
         ("cmyk.jpg", Image.fromarray(COLOUR).convert("CMYK"), COLOUR),
-        ("palette.png", Image.fromarray(COLOUR).quantize(), COLOUR),
+        ("palette.png", PALETTE, np.asarray(PALETTE.convert("RGB"))),
         ("clear.png", Image.fromarray(np.dstack([COLOUR, 0 * RAMP])), 255),
     ],
 )

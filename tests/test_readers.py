@@ -7,6 +7,7 @@ from pathlib import Path
 import layouts
 import pytest
 from detectron2.data import DatasetCatalog, MetadataCatalog
+from detectron2.data.datasets import register_pascal_voc
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from layouts import OBJECTS, photo, write
@@ -282,7 +283,8 @@ def test_voc_splits_take_2012_where_present_and_hide_novel_labels_from_base(root
         "sheep",
         "sofa",
     ]
-    assert len(load_split("voc_2007_trainval").test.classes) == 20  # Detectron2's own name.
+    register_pascal_voc("as_detectron2_does", str(root / "VOC2007"), "trainval", 2007)
+    assert len(load_split("as_detectron2_does").test.classes) == 20
     read_voc_split.cache_clear()
 
 

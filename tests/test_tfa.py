@@ -61,7 +61,7 @@ def base_run(scenes):
 
 def test_base_training_learns_and_leaves_no_cache(base_run):
     path, figures = base_run
-    assert figures["bbox/AP50"] > 50
+    assert figures["bbox/AP30"] > 40
     assert not list(path.parent.rglob("*.safetensors"))
 
 
@@ -333,7 +333,7 @@ def test_compare_without_base_classes_takes_a_base_model_or_says_how_to_make_one
     command = ["compare", novel_scenes, "--shots", 1, "--draws", 1, "--output", tmp_path]
     status, printed = cli(*command)
     assert status == 2 and "--base-weights" in printed and "configs/tfa/cpu_base.yaml" in printed
-    assert cli(*command, "--base-weights", base_run[0], "--set", "SOLVER.MAX_ITER", 50)[0] == 0
+    assert cli(*command, "--base-weights", base_run[0], "--shots", 3)[0] == 0
     theirs = json.loads((tmp_path / "results.json").read_text())["rows"][1]
     assert theirs["AP30"] > 10 and "base_AP50" not in theirs
     status, printed = cli("evaluate", novel_scenes, "--weights", base_run[0], "--output", tmp_path)

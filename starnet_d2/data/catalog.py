@@ -90,9 +90,10 @@ def import_modules(names: Sequence[str]) -> None:
 def _from_catalog(name: str) -> Dataset:
     """A dataset that someone else registered."""
     metadata = MetadataCatalog.get(name)
-    is_voc = metadata.get("evaluator_type") == "pascal_voc"
+    as_voc = all(metadata.get(key) for key in ("dirname", "split", "year"))  # register_pascal_voc
+    is_voc = as_voc or metadata.get("evaluator_type") == "pascal_voc"
     try:
-        if is_voc and metadata.get("dirname"):  # Detectron2 0.6 cannot run its own VOC loader.
+        if as_voc:  # Detectron2 0.6 cannot run its own VOC loader.
             image_set = Path(metadata.dirname, "ImageSets", "Main", f"{metadata.split}.txt")
             dataset = read_voc_split(Path(os.path.abspath(image_set)))
             return replace(dataset.with_classes(metadata.thing_classes), name=name)

@@ -76,6 +76,9 @@ def train_tfa(cfg: CfgNode, dataset: Dataset, resume: bool, novel: Collection[st
     if cfg.MODEL.TFA.SHOTS and not cfg.MODEL.WEIGHTS:
         logger.warning("MODEL.WEIGHTS is empty, so the model being fine-tuned is untrained.")
 
+    if steps := cfg.MODEL.TFA.SHOTS * cfg.MODEL.TFA.STEPS_PER_SHOT:
+        cfg.SOLVER.MAX_ITER = min(cfg.SOLVER.MAX_ITER, steps)
+
     def prepare(seed: int) -> Trainer:
         model = build_tfa(cfg, dataset.classes, novel, True, seed)
         if model.trunk is not None and not cfg.MODEL.TFA.SHOTS:

@@ -35,7 +35,7 @@ class Scorer(nn.Module):
     def refine(
         self, found: Instances, photo: Features, supports: Any, encode: Encoder, floor: float
     ) -> Instances:
-        """The last word on the decoder's boxes. Those that will score below `floor` need no care."""
+        """The last word on the decoder's boxes. Those scoring below `floor` need no care."""
         return found
 
     def embed(self, cells: Tensor, supports: Any) -> Tensor:
