@@ -15,7 +15,7 @@ def start_logging(folder: str | None = None, plain: bool = False) -> None:
     warnings.simplefilter("ignore", FutureWarning)
     warnings.filterwarnings("ignore", module="PIL|torch|detectron2|fvcore|huggingface_hub")
     os.environ.setdefault("HF_HUB_VERBOSITY", "critical")
-    for name in ("timm", "PIL"):
+    for name in ("timm", "PIL", "torch.fx._symbolic_trace"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
     if isinstance(
         sys.stdout, io.TextIOWrapper
