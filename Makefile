@@ -14,6 +14,8 @@ env: .conda/.installed
 
 .conda/.installed: .conda/.solved setup.py
 	$(BIN)/python -m pip install --quiet --root-user-action ignore --no-build-isolation --editable ".[text]"
+	@# Unlike conda, rattler leaves libraries uncompiled, which would slow every start.
+	PYTHONDONTWRITEBYTECODE= $(BIN)/python -c "import starnet_d2.cli.commands, timm"
 	touch $@
 
 demo: env

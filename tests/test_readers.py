@@ -338,5 +338,6 @@ def test_few_shot_coco_makes_vocs_classes_novel(root):
     for name in ("5k", "trainvalno5k"):
         write(root / f"cocosplit/datasplit/{name}.json", json.dumps(layouts.coco_content()))
     assert load_split("coco_fewshot_trainval_base").test.classes == ["café cup"]
+    assert load_split("coco_fewshot_test_all").test.classes[1:4] == ["person", "bicycle", "car"]
     novel = load_split("coco_fewshot_test_novel")
     assert len(novel.test.classes) == 20 and novel.support.name == "coco_fewshot_trainval_novel"

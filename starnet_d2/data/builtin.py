@@ -8,6 +8,8 @@ from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
+from detectron2.data.datasets.builtin_meta import COCO_CATEGORIES
+
 from ..errors import InputError
 from .photos import walk
 from .readers import coco, read_dataset, voc
@@ -119,8 +121,11 @@ def _coco(split: str, group: str) -> Dataset:
     collector = Collector(str(labels))
     coco.read_json(Tree(_required("coco")), collector, "all", str(labels))
     dataset = collector.finish()["all"]
-    base = [name for name in dataset.classes if name not in COCO_NOVEL]
-    groups = {"base": base, "novel": COCO_NOVEL, "all": dataset.classes}
+    # COCO's own order, which the rows of TFA's published checkpoints follow.
+    order = {category["name"]: place for place, category in enumerate(COCO_CATEGORIES)}
+    whole = sorted({*dataset.classes, *COCO_NOVEL}, key=lambda name: (order.get(name, -1), name))
+    base = [name for name in whole if name not in COCO_NOVEL]
+    groups = {"base": base, "novel": COCO_NOVEL, "all": whole}
     return dataset.with_classes(groups[group])
 
 
