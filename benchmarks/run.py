@@ -157,7 +157,8 @@ def classes(scratch: Path) -> Iterator[Row]:
         for name, own in zip(voc.classes, draw_supports(voc, 25, 0))
         for part in range(5)
     }
-    for name, cfg in (("default", detector_config()), ("ResNet-12", load_config(PAPER))):
+    paper = load_config(PAPER, ["MODEL.STARNET.SHORTLIST", 10])
+    for name, cfg in (("default", detector_config()), ("ResNet-12 with a shortlist", paper)):
         times = []
         for supports in (many, few):
             predictor = StarNetPredictor(cfg)

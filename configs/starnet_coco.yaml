@@ -1,6 +1,4 @@
 _BASE_: Base-StarNet.yaml
-MODEL:
-  STARNET: {SHORTLIST: 0}
 DATASETS:
   TRAIN: ("coco_fewshot_trainval_base",)
   TEST: ("coco_fewshot_test_novel",)

@@ -45,7 +45,7 @@ def add_starnet_config(cfg: CfgNode) -> None:
     star.DETACH_EVIDENCE = False  # True: stage two's loss does not reach the votes.
     star.SEPARATE_BACKBONE = False  # True: stage two has a backbone of its own.
     star.SELF_SIMILARITY = True  # False: box the back-projection as it is.
-    star.SHORTLIST = 10  # Of more classes, only this many are matched with a photo. 0: all.
+    star.SHORTLIST = 0  # The classes matched with a photo; more below five shots. 0: all.
     star.LABEL_SMOOTHING = 0.1
     star.LINEAR_CLASSES = 200  # At least the training classes, for LinearlyTrainedStarScorer.
 

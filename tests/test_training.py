@@ -194,12 +194,12 @@ def test_of_many_classes_a_shortlist_is_matched_and_holds_the_right_one(tiny_con
     objects = torch.randn(30, 1, 1, 16, generator=generator)
     grids = objects + 0.2 * torch.randn(2, 30, 5, 5, 16, generator=generator)
     supports, queries = ([Features(grid, (50, 50)) for grid in own] for own in grids)
-    model = new_model(tiny_config("MODEL.STARNET.SHORTLIST", 4))
+    model = new_model(tiny_config("MODEL.STARNET.SHORTLIST", 1))
     with torch.no_grad():
         outputs = model.detect(queries, model.fit(Examples([[photo] for photo in supports])))
     for label, output in enumerate(outputs):
         found = output["instances"].pred_classes
-        assert found[0] == output["logits"].argmax() == label and len(found.unique()) <= 4
+        assert found[0] == output["logits"].argmax() == label and len(found.unique()) <= 5
 
 
 @settings(max_examples=8)

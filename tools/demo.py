@@ -40,9 +40,9 @@ def pretrained(folder: Path) -> None:
     photos = {
         n: Image.open(str(files("skimage") / "data" / f)).convert("RGB") for n, f in PHOTOS.items()
     }
-    for name, photo in photos.items():
+    for name in ("cat", "cup"):  # The rocket is of no class, and should get no box.
         (folder / "supports" / name).mkdir(parents=True)
-        photo.save(folder / "supports" / name / f"{name}.jpg")
+        photos[name].save(folder / "supports" / name / f"{name}.jpg")
     (folder / "queries").mkdir()
     backdrops = {"grass": ("cat", "cup"), "brick": ("rocket", "cat"), "gravel": ("cup", "rocket")}
     for backdrop, names in backdrops.items():

@@ -114,14 +114,17 @@ class StarScorer(Scorer):
         return self.presence[0] * distances + self.presence[1]
 
     def score(self, photos: Sequence[Features], supports: StarSupports) -> list[Heatmaps]:
-        if not 0 < self.shortlist < len(supports.class_means):
+        classes, shown = supports.class_means.shape
+        # With few shots the guess is worse, and more classes can be afforded.
+        kept = max(self.shortlist, 5 * self.shortlist * classes // shown)
+        if not 0 < kept < classes:
             return self._score_all(photos, supports)
-        return [self._score_likeliest(photo, supports) for photo in photos]
+        return [self._score_likeliest(photo, supports, kept) for photo in photos]
 
-    def _score_likeliest(self, photo: Features, supports: StarSupports) -> Heatmaps:
+    def _score_likeliest(self, photo: Features, supports: StarSupports, kept: int) -> Heatmaps:
         """Star-match a shortlist of classes. The others are taken to be absent."""
         likeness = supports.likeness(photo.cells.float())
-        chosen = likeness.topk(self.shortlist).indices.sort().values
+        chosen = likeness.topk(kept).indices.sort().values
         [found] = self._score_all([photo], supports.only(chosen))
         assert found.logits is not None
 

@@ -11,6 +11,9 @@ from torch import Tensor
 
 from .votes import back_project, find_peaks, likelihood_ratios, posterior
 
+_KEYS = 8
+_SAMPLE = 1024
+
 
 def _stack(grids: Sequence[Tensor]) -> Tensor:
     """Unit vectors, padded with zeros below and to the right."""
@@ -48,16 +51,25 @@ class StarSupports:
         return cls(cells.to(match_dtype or cells.dtype), pooled, valid, means)
 
     @cached_property
-    def _centres(self) -> tuple[Tensor, Tensor]:
-        """The mean of all cells, and (C, D) directions from there to each class's."""
-        means = self.class_means @ F.normalize(self.cells.sum((1, 2)).float(), dim=1)
-        return means.mean(0), F.normalize(means - means.mean(0), dim=1)
+    def _keys(self) -> Tensor:
+        """(S, K, D): each support's cells that are rarest among all. They tend to be its object."""
+        cells = self.cells.flatten(1, 2)
+        flat = cells.flatten(0, 1)
+        # A sample that does not depend on the order of the supports.
+        sample = flat[flat.sum(1, dtype=torch.float32).argsort()[:: 1 + len(flat) // _SAMPLE]]
+        nearest = max(1, len(sample) // 32)
+        common = torch.stack(
+            [F.linear(own, sample).float().topk(nearest).values.mean(1) for own in cells]
+        )
+        if self.valid is not None:
+            common = common.masked_fill(~self.valid.flatten(1), torch.inf)
+        rarest = common.topk(min(_KEYS, cells.shape[1]), largest=False).indices
+        return cells.take_along_dim(rarest[..., None], 1)
 
     def likeness(self, query: Tensor) -> Tensor:
-        """(C,): a cheap guess at each class, from the (I, J, D) cells that are most like it."""
-        centre, directions = self._centres
-        cells = F.normalize(F.normalize(query.flatten(0, 1), dim=1) - centre, dim=1)
-        return (directions @ cells.T).topk(max(1, len(cells) // 10)).values.mean(1)
+        """(C,): a cheap guess at each class, by how well (I, J, D) cells match its key cells."""
+        cells = F.normalize(query.flatten(0, 1), dim=1).to(self.cells)
+        return self.class_means @ F.linear(self._keys, cells).amax(2).float().mean(1)
 
     def only(self, classes: Tensor) -> "StarSupports":
         means = self.class_means[classes]
