@@ -22,7 +22,7 @@ from starnet_d2.data.photos import list_photos
 from starnet_d2.engine.encoding import batches
 from starnet_d2.engine.solver import learning_rate
 from starnet_d2.engine.weights import new_model
-from starnet_d2.modeling.structures import Examples, Features
+from starnet_d2.modeling.structures import Examples, Features, Heatmaps
 from starnet_d2.workflows.experiment import meta_trainer, run_experiment
 
 TRAIN_NET = [sys.executable, ROOT / "tools/train_net.py", "--config-file"]
@@ -221,6 +221,14 @@ def test_detections_depend_on_neither_the_batch_nor_the_order_of_classes(order, 
         }
 
     assert detect(order, size) == pytest.approx(detect(range(6), 1), abs=1e-3)
+
+
+def test_blank_heatmaps_give_no_box(tiny_config):
+    blank, photo = (
+        Heatmaps(torch.zeros(3, 4, 4), torch.ones(3)),
+        Features(torch.ones(4, 4, 2), (9, 9)),
+    )
+    assert len(new_model(tiny_config()).decoder(blank, photo)) == 0
 
 
 def test_folded_batch_norm_changes_nothing_and_follows_the_weights(tiny_config):

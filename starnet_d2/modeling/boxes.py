@@ -133,7 +133,8 @@ class BoxDecoder:
         """
         maps = heatmaps.maps.cpu()
         if photo.regions is None:
-            present = maps.flatten(1).any(1).nonzero()[:, 0]
+            # Blank maps are skipped, unless all are: PyTorch cannot enlarge an empty stack.
+            present = (maps.flatten(1).any(1) | ~maps.any()).nonzero()[:, 0]
             found = self._cut(maps[present])
             found = found._replace(classes=present[found.classes])
         else:
