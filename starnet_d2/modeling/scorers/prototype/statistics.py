@@ -66,17 +66,22 @@ class Prior:
         own_covariance: float,
         dtype: torch.dtype,
     ) -> Whitener:
-        """Blend in the given shares of the statistics of (N, D) cells with (N,) weights."""
-        total, first, second = 1e-6, torch.zeros_like(self.mean), torch.zeros_like(self.covariance)
+        """Blend in the given shares of the statistics of (N, D) cells with (N,) weights.
+
+        Sums and factors are in float64. In float32 their last bits depend on the number of
+        threads, and rounding to bfloat16 makes that large enough to move a box.
+        """
+        prior = self.covariance.double()
+        total, first, second = 1e-6, prior.new_zeros(len(prior)), torch.zeros_like(prior)
         for cells, weights in samples:
             centred = cells.float() - self.mean
             scaled = (centred * weights[:, None].sqrt()).to(dtype)
             total += float(weights.sum())
-            first += weights @ centred
+            first += weights.double() @ centred.double()
             second += scaled.T @ scaled
         offset = first / total
-        covariance = self.covariance.lerp(second / total - offset.outer(offset), own_covariance)
-        identity = torch.eye(len(offset))
+        covariance = prior.lerp(second / total - offset.outer(offset), own_covariance)
+        identity = torch.eye(len(offset), dtype=torch.float64)
         factor = torch.linalg.cholesky(covariance + covariance.diag().mean() * identity)
         matrix = torch.linalg.solve_triangular(factor, identity, upper=False).T
         return Whitener((self.mean + min(1, own_mean) * offset).to(dtype), matrix.to(dtype))
