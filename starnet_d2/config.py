@@ -99,7 +99,7 @@ def add_starnet_config(cfg: CfgNode) -> None:
     # With a frozen DINOv2:
     baseline.NECK_WIDTH = 128
     baseline.NECK_DILATIONS = (1, 2, 4, 6, 1)
-    baseline.NECK_DROPOUT = 0.25
+    baseline.NECK_DROPOUT = 0.55  # The share of the backbone's channels.
     baseline.CACHE_GB = 8.0  # Disk space for its features while the base model trains.
 
     cfg.INPUT.SIZE = 84  # The long side, or both sides without KEEP_ASPECT.

@@ -8,6 +8,6 @@ SOLVER:
   BASE_LR: 0.0015
   WEIGHT_DECAY: 0.05
   WARMUP_ITERS: 100
-  MAX_ITER: 1500  # Longer helps the base classes, and harms the novel ones.
+  MAX_ITER: 3000  # A longer run needs more MODEL.TFA.NECK_DROPOUT, or it harms novel classes.
   CHECKPOINT_PERIOD: 500
 OUTPUT_DIR: output/tfa/cpu_base
