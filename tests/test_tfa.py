@@ -55,7 +55,8 @@ def config(name, data, output, *more):
 
 @pytest.fixture(scope="module")
 def base_run(scenes):
-    cfg = config("cpu_base", scenes / "base", scenes / "run", *FROZEN_VIT, "SOLVER.MAX_ITER", 120)
+    short = ["SOLVER.MAX_ITER", 120, "MODEL.TFA.NECK_DROPOUT", 0.1]
+    cfg = config("cpu_base", scenes / "base", scenes / "run", *FROZEN_VIT, *short)
     return scenes / "run/model_final.pth", run_experiment(cfg)
 
 
