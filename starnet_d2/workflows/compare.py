@@ -142,7 +142,7 @@ def _base_model(task: _Task, yardstick: Yardstick, output: Path) -> Path:
     saved = load_stored(path, "checkpoint")
     task.notes.append(
         f"TFA's base model, {path}, took {saved['iteration'] + 1} steps and "
-        f"{saved['seconds'] / 60:.0f} minutes. Delete its folder to train another."
+        f"{saved['seconds'] / 60:.0f} min. Delete its folder to train another."
     )
     return path
 
