@@ -24,6 +24,7 @@ from starnet_d2.tfa.mapper import BoxBatches, BoxMapper
 from starnet_d2.tfa.shots import ListsUnusable, drawn_shots, published_shots
 from starnet_d2.tfa.weights import OFFSETS, SCORES
 from starnet_d2.workflows.baseline import build_tfa
+from starnet_d2.workflows.compare import _fingerprint
 from starnet_d2.workflows.experiment import run_experiment
 
 OLD, NEW = BASE[::7], NOVEL[:2]
@@ -326,6 +327,15 @@ def test_compare_continues_after_a_stop_and_reuses_its_models(cli, scenes, tmp_p
     cli("evaluate", novel, "--shots", 2, "--draws", 2, "--output", tmp_path / "alone")
     alone = json.loads((tmp_path / "alone/results.json").read_text())
     assert rows[2]["AP50"] == pytest.approx(alone["AP50"], abs=0.5)
+
+
+def test_compare_trains_anew_only_for_settings_that_tfa_reads(scenes):
+    dataset = load_training([scenes / "base"])
+
+    def name(*settings):
+        return _fingerprint(load_config("tfa/cpu_base.yaml", settings), dataset)
+
+    assert name("MODEL.PROTOTYPE.ZOOM", 1.0) == name() != name("MODEL.PROTOTYPE.STATISTICS", "mine")
 
 
 def test_compare_without_base_classes_takes_a_base_model_or_says_how_to_make_one(

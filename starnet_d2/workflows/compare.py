@@ -31,7 +31,7 @@ from .evaluate import scorable
 logger = logging.getLogger(__name__)
 
 _MOST_EPOCHS = 20
-#: Keys of MODEL that change nothing in TFA.
+#: Keys of MODEL that change nothing in TFA, but for PROTOTYPE.STATISTICS.
 _BESIDE_THE_POINT = ("DEVICE", "WEIGHTS", "STARNET", "RESNET12", "PROTOTYPE", "BOXES", "COMPOSER")
 _PHOTOS_SHOWN = 8
 _PHOTOS_TIMED = 16
@@ -109,6 +109,7 @@ def _boxes_in(records: Sequence[Record]) -> int:
 def _fingerprint(cfg: CfgNode, dataset: Dataset, *more: object) -> str:
     """Stands for a model's shape and its training data, wherever either is kept."""
     settings = {k: v for k, v in cfg.MODEL.items() if k not in _BESIDE_THE_POINT}
+    settings["STATISTICS"] = cfg.MODEL.PROTOTYPE.STATISTICS
     photos = [(Path(r["file_name"]).name, r["annotations"]) for r in dataset.records]
     return digest(settings, cfg.INPUT, dataset.classes, photos, *more)
 
