@@ -136,15 +136,10 @@ def test_a_saved_detector_in_two_processes_gives_what_the_folder_gives_in_one(
     one, two = detections(tmp_path / "one"), detections(tmp_path / "two")
     assert one["images"] == two["images"]
     best = [
-        [
-            (a["image_id"], a["category_id"], *a["bbox"])
-            for a in c["annotations"]
-            if a["score"] > 0.3
-        ]
+        [(a["image_id"], a["category_id"], a["bbox"]) for a in c["annotations"] if a["score"] > 0.3]
         for c in (one, two)
     ]
-    # Boxes are written to 0.01 of a pixel, and float32's last bit can tip that rounding.
-    assert best[0] and best[0] == [pytest.approx(find, abs=0.011) for find in best[1]]
+    assert best[0] == best[1] != []
 
 
 def test_classify_names_each_supports_own_class(cli, scene_supports):
