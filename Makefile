@@ -13,7 +13,8 @@ env: .conda/.installed
 	touch $@
 
 .conda/.installed: .conda/.solved setup.py
-	$(BIN)/python -m pip install --quiet --root-user-action ignore --no-build-isolation --editable ".[text]"
+	@# Detectron2's metadata pins an old black, which it never imports and pip would complain of.
+	$(BIN)/python -m pip install --quiet --no-warn-conflicts --root-user-action ignore --no-build-isolation --editable ".[text]"
 	@# Unlike conda, rattler leaves libraries uncompiled, which would slow every start.
 	PYTHONDONTWRITEBYTECODE= $(BIN)/python -c "import starnet_d2.cli.commands, timm"
 	touch $@

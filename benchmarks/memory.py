@@ -16,7 +16,7 @@ from pathlib import Path
 from timing import hardware
 
 from starnet_d2.data.builtin import datasets_root
-from starnet_d2.data.photos import list_photos
+from starnet_d2.data.listing import list_photos
 from starnet_d2.errors import exit_on_error
 from starnet_d2.output.tables import table
 

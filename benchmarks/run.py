@@ -28,10 +28,10 @@ from starnet_d2.engine.episodic import run_episodes
 from starnet_d2.engine.predictor import detector_config
 from starnet_d2.engine.weights import new_model
 from starnet_d2.errors import exit_on_error
+from starnet_d2.folder import OutputFolder
 from starnet_d2.logs import start_logging
 from starnet_d2.modeling.scorers.star import StarScorer
 from starnet_d2.modeling.structures import Examples, Features
-from starnet_d2.output.folder import OutputFolder
 from starnet_d2.output.report import Report
 from starnet_d2.output.tables import table
 from starnet_d2.presets import MIN_SCORE, PRESETS
@@ -86,8 +86,8 @@ def per_photo(
     predictor: StarNetPredictor, files: list[str], scratch: Path, repeats: int = 2
 ) -> float:
     """From the file to its boxes and its entry in the report."""
-    folder = OutputFolder(scratch / "report", [])
-    report = Report(folder, predictor.cfg, predictor.model, predictor.fitted, MIN_SCORE)
+    folder = OutputFolder(scratch / "report", []).__enter__()
+    report = Report(folder, predictor.cfg, predictor.model, predictor.fitted, MIN_SCORE, str)
 
     def run() -> None:
         for file, result in zip(files, predictor.stream(files, report.lowest_score)):

@@ -1,6 +1,6 @@
 """Every default, and loading a config file."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import torch
@@ -33,6 +33,7 @@ def add_starnet_config(cfg: CfgNode) -> None:
     resnet.WIDTHS = (64, 160, 320, 640)
     resnet.STRIDES = (2, 2, 2, 1)
     resnet.DROPOUT = 0.1
+    resnet.PROJECTION = 0  # The channels of a last 1x1 convolution. 0: none.
 
     star = cfg.MODEL.STARNET = CfgNode()
     star.SCORER = "StarScorer"
@@ -136,7 +137,7 @@ def add_starnet_config(cfg: CfgNode) -> None:
 
 def _find_config(path: PathLike) -> Path:
     """A config file, or else the one of that name that the package ships."""
-    given = Path(path)
+    given = Path(path).expanduser()
     for candidate in (given, CONFIGS.parent / given, CONFIGS / given):
         if candidate.is_file():
             return candidate
@@ -162,17 +163,23 @@ def _override(cfg: CfgNode, key: str, value: object) -> None:
         raise InputError(f"{key} takes a value like {current!r}, not {value}.") from None
 
 
-def apply_overrides(cfg: CfgNode, overrides: Sequence[object]) -> None:
-    """Set `KEY, VALUE, ...`. Where a key holds a tuple, a single value will do."""
+def _pairs(overrides: Sequence[object]) -> Iterator[tuple[str, object]]:
+    if not isinstance(overrides, list | tuple):
+        raise InputError(f"Overrides are a list of KEY, VALUE, ..., not {overrides!r}.")
     if len(overrides) % 2:
         raise InputError(f"Overrides come as KEY VALUE pairs, but {overrides[-1]} has no partner.")
-    for key, value in zip(overrides[::2], overrides[1::2]):
-        _override(cfg, str(key), value)
+    return zip(map(str, overrides[::2]), overrides[1::2])
+
+
+def apply_overrides(cfg: CfgNode, overrides: Sequence[object]) -> None:
+    """Set `KEY, VALUE, ...`. Where a key holds a tuple, a single value will do."""
+    for key, value in _pairs(overrides):
+        _override(cfg, key, value)
 
 
 def _scaled(cfg: CfgNode, overrides: Sequence[object]) -> CfgNode:
     """A file's schedule, scaled from SOLVER.REFERENCE_WORLD_SIZE processes to those running."""
-    for key, value in zip(overrides[::2], overrides[1::2]):
+    for key, value in _pairs(overrides):
         if key == "SOLVER.REFERENCE_WORLD_SIZE":
             _override(cfg, key, value)
     if not cfg.SOLVER.REFERENCE_WORLD_SIZE:

@@ -1,5 +1,6 @@
 """The error that users are meant to read, and how a command reports it."""
 
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -16,13 +17,18 @@ def listing(names: Iterable[object], most: int = 20) -> str:
     return ", ".join(words[:most]) + rest
 
 
+def printable(text: object) -> str:
+    """With tabs, line breaks and terminal codes spelled out, so that a name stays one field."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", lambda m: ascii(m[0])[1:-1], str(text))
+
+
 @contextmanager
 def exit_on_error() -> Iterator[None]:
     """End a command with a message and no traceback where the cause is not in our code."""
     try:
         yield
     except (InputError, OSError, FloatingPointError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {printable(error)}", file=sys.stderr)
         raise SystemExit(2) from None
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)

@@ -1,8 +1,8 @@
 """Writing files whole or not at all, and the container of everything that we store."""
 
-import io
 import os
-from collections.abc import Iterator
+import zipfile
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -24,7 +24,7 @@ _USES = {
 @contextmanager
 def atomic_open(path: PathLike, durable: bool = True) -> Iterator[IO[bytes]]:
     """A file that takes its name only once it is complete: on the disk itself, if `durable`."""
-    path = Path(path)
+    path = Path(path).expanduser()
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name[:50]}.{os.getpid()}.partial")
     try:
@@ -49,40 +49,45 @@ def stamp(file: str) -> str:
     return f"{status.st_size} {status.st_mtime_ns} {file} {os.path.abspath(file)}"
 
 
+def namer(files: Iterable[PathLike]) -> Callable[[PathLike], str]:
+    """Names files from the folder that these share, so that no name tells of this machine."""
+    folders = {os.path.dirname(os.path.abspath(file)) for file in files}
+    shared = os.path.commonpath(folders) if folders else ""
+    # Files that share no more than this would be named by the user's own name.
+    if len(Path(shared).parts) < len(Path.home().parts) and len(folders) > 1:
+        return lambda file: Path(*Path(os.path.abspath(file)).parts[1:][-2:]).as_posix()
+    return lambda file: Path(os.path.relpath(file, shared)).as_posix()
+
+
 def write_text(path: PathLike, text: str) -> None:
     with atomic_open(path) as file:
         file.write(text.encode("utf-8", "replace"))
 
 
-def _stored(kind: str, content: dict[str, Any]) -> dict[str, Any]:
-    """Tensors and plain values, under a kind and that kind's format version."""
-    return {"kind": kind, "format_version": FORMAT_VERSIONS[kind], **content}
+def write_tensors(file: IO[bytes], content: dict[str, Any], kind: str | None = None) -> None:
+    """Tensors and plain values; with a `kind`, under it and its format version."""
+    header = {"kind": kind, "format_version": FORMAT_VERSIONS[kind]} if kind else {}
+    try:
+        torch.save(header | content, file)
+    except RuntimeError as error:  # On a full disk, its clean-up fails too and hides the cause.
+        raise error.__context__ or error from None
 
 
-def stored_bytes(kind: str, content: dict[str, Any]) -> bytes:
-    buffer = io.BytesIO()
-    torch.save(_stored(kind, content), buffer)
-    return buffer.getvalue()
-
-
-def save_tensors(path: PathLike, content: dict[str, Any]) -> None:
+def save_tensors(path: PathLike, content: dict[str, Any], kind: str | None = None) -> None:
     with atomic_open(path) as file:
-        try:
-            torch.save(content, file)
-        except RuntimeError as error:  # On a full disk, its clean-up fails too and hides the cause.
-            raise error.__context__ or error from None
-
-
-def save_stored(path: PathLike, kind: str, content: dict[str, Any]) -> None:
-    save_tensors(path, _stored(kind, content))
+        write_tensors(file, content, kind)
 
 
 def load_tensors(path: PathLike) -> dict[str, Any]:
     """A PyTorch file's dictionary of tensors and plain values. It cannot run code."""
-    if not Path(path).is_file():
+    file = Path(path).expanduser()
+    if not file.is_file():
         raise InputError(f"{path} does not exist or is not a file. Check the path.")
     try:
-        content = torch.load(path, map_location="cpu", weights_only=True)
+        content = torch.load(file, map_location="cpu", weights_only=True)
+        if "kind" in content:  # PyTorch writes a checksum for each tensor, but never reads it.
+            with zipfile.ZipFile(file) as archive:
+                content = None if archive.testzip() else content
     except Exception:  # Arbitrary bytes fail in the unpickler in arbitrary ways.
         content = None
     if not isinstance(content, dict):

@@ -2,5 +2,10 @@
 
 #: Configs in `configs/pretrained/`.
 PRESETS = ("fast", "default", "accurate")
+#: The keys of `data.readers.READERS`.
+LAYOUTS = (
+    *("coco", "voc", "yolo", "csv", "labelme", "cvat", "label-studio"),
+    *("cub", "imagenet-loc", "folders"),
+)
 #: The pretrained detector's scores are scaled so that this is a useful threshold.
 MIN_SCORE = 0.5

@@ -31,6 +31,14 @@ def shared():
     return path
 
 
+@pytest.fixture
+def warned(monkeypatch):
+    """The warnings that are logged."""
+    lines = []
+    monkeypatch.setattr(logging.Logger, "warning", lambda _, text, *args: lines.append(text % args))
+    return lines
+
+
 @pytest.fixture(scope="session")
 def base_scenes(tmp_path_factory):
     return write_scenes(tmp_path_factory.mktemp("base"), BASE[::3], 12, 0)

@@ -94,4 +94,44 @@ def table(root):
     )
 
 
-WRITERS = [coco, voc, labelimg, yolo, table]
+def labelme(root):
+    photos(root / "monday")
+    for stem, objects in OBJECTS.items():
+        shapes = [
+            {"label": name, "points": [box[2:], box[:2]], "shape_type": "rectangle"}
+            for name, box in objects
+        ]
+        content = {"flags": {"dog": False}, "shapes": shapes, "imagePath": f"{stem}.jpg"}
+        write(root / "monday" / f"{stem}.json", json.dumps(content, ensure_ascii=False))
+
+
+def cvat(root):
+    photos(root / "images")
+    box = '<box label="{}" xtl="{}" ytl="{}" xbr="{}" ybr="{}" occluded="0"/>'
+    images = (
+        f'<image name="{stem}.jpg" width="{WIDTH}" height="{HEIGHT}">'
+        + "".join(box.format(name, *corners) for name, corners in objects)
+        + "</image>"
+        for stem, objects in OBJECTS.items()
+    )
+    write(root / "annotations.xml", f"<annotations><meta/>{''.join(images)}</annotations>")
+
+
+def label_studio(root):
+    def result(name, box):
+        x0, y0, x1, y1 = (100 * v / side for v, side in zip(box, (WIDTH, HEIGHT) * 2))
+        value = {"x": x0, "y": y0, "width": x1 - x0, "height": y1 - y0, "rotation": 0}
+        return {"type": "rectanglelabels", "value": {**value, "rectanglelabels": [name]}}
+
+    photos(root / "images")
+    tasks = [
+        {
+            "annotations": [{"result": [result(*one) for one in objects]}],
+            "data": {"image": f"/data/upload/1/0f3a9c2e-{stem}.jpg"},
+        }
+        for stem, objects in OBJECTS.items()
+    ]
+    write(root / "project-1.json", json.dumps(tasks, ensure_ascii=False))
+
+
+WRITERS = [coco, voc, labelimg, yolo, table, labelme, cvat, label_studio]

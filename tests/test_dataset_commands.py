@@ -8,7 +8,7 @@ from conftest import TINY
 from detectron2.structures import pairwise_iou
 
 from starnet_d2 import StarNetPredictor
-from starnet_d2.data.photos import list_photos
+from starnet_d2.data.listing import list_photos
 from starnet_d2.workflows.paper_tables import paper_table
 
 SAMPLES = ["exports/coco", "exports/roboflow_chess", "exports/labelimg_cards", "VOC2007"]

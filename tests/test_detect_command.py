@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from starnet_d2.data.photos import list_photos
+from starnet_d2.data.listing import list_photos
 from starnet_d2.data.readers import read_dataset
+from starnet_d2.data.records import merge
 
 
 @pytest.fixture
@@ -30,10 +31,10 @@ def detections(folder):
 
 
 def boxes_by_photo(path):
-    [dataset] = read_dataset(path).values()
+    dataset = merge(list(read_dataset(path).values()))
     photos = [
         [(dataset.classes[o["category_id"]], *o["bbox"]) for o in r["annotations"]]
-        for r in dataset.records
+        for r in sorted(dataset.records, key=lambda record: record["file_name"])
     ]
     return [[value for box in boxes for value in box] for boxes in photos]
 

@@ -15,7 +15,7 @@ import torch
 from test_training import SCENES, TRAIN_NET, weights
 from torch.testing import assert_close
 
-from starnet_d2.data.photos import list_photos
+from starnet_d2.data.listing import list_photos
 from starnet_d2.output.journal import Journal
 from starnet_d2.workflows.experiment import run_experiment
 
@@ -54,14 +54,14 @@ def test_a_run_killed_twice_resumes_to_the_weights_of_an_unbroken_one(tiny, tiny
     command, run = [*TRAIN_NET, SCENES, "--resume", *tiny, *schedule], tmp_path / "run"
     (tmp_path / "killer.py").write_text(KILL_WHILE_SAVING)
     done = subprocess.run([*command, "DATASETS.MODULES", "killer"], cwd=tmp_path)
-    assert done.returncode == -signal.SIGKILL and list(run.glob(".model_0000009*"))
+    assert done.returncode == -signal.SIGKILL and list(run.rglob("*model_0000009*"))
     assert max(run.glob("model_0*")).name == "model_0000008.pth"
     kill_when(command, (run / "model_0000013.pth").exists)
     assert not (run / "model_final.pth").exists()
     run_experiment(tiny_config(*schedule), resume=True)
     run_experiment(tiny_config(*schedule, "OUTPUT_DIR", str(tmp_path / "unbroken")))
     assert_close(weights(run), weights(tmp_path / "unbroken"), rtol=0, atol=0)
-    assert not list(run.glob(".model*"))
+    assert not list(run.rglob("*.partial"))
 
 
 def test_a_killed_detect_continues_unless_the_supports_or_settings_changed(

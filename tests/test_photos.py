@@ -1,15 +1,20 @@
+import io
+
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
 
 from starnet_d2 import InputError
 from starnet_d2.data import photos
+from starnet_d2.data.listing import list_photos
 from starnet_d2.data.mapper import PhotoMapper
-from starnet_d2.data.photos import list_photos, read_header, read_photo
+from starnet_d2.data.photos import read_header, read_photo, shareable
 
 RAMP = np.add.outer(np.arange(40), 3 * np.arange(64)).astype(np.uint8)
 GREY = np.dstack([RAMP] * 3)
 COLOUR = np.dstack([RAMP, 255 - RAMP, RAMP // 2])
+FULL = (GREY * (255 / GREY.max())).round().astype(np.uint8)
 PALETTE = Image.fromarray(COLOUR).quantize()
 
 
@@ -18,7 +23,7 @@ def difference(path, expected):
 
 
 @pytest.mark.parametrize(
-    "name", ["a.jpg", "a.JPEG", "a.png", "a.webp", "a.tif", "a.bmp", "写真.heic"]
+    "name", ["a.jpg", "a.JPEG", "a.png", "a.webp", "a.tif", "a.bmp", "a.avif", "写真.heic"]
 )
 def test_every_format_gives_the_same_photo_upright(tmp_path, name):
     exif, image = Image.Exif(), Image.fromarray(COLOUR)
@@ -37,6 +42,11 @@ def test_every_format_gives_the_same_photo_upright(tmp_path, name):
         ("deep.png", Image.fromarray(RAMP.astype(np.uint16) * 257), GREY),
         ("twelve_bit.tif", Image.fromarray(RAMP.astype(np.uint16) * 16), GREY),
         ("float.tif", Image.fromarray(RAMP.astype(np.float32) / 255), GREY),
+        ("ten_bit.png", Image.fromarray(RAMP.astype(np.uint16) * 4), GREY),
+        ("bright.tif", Image.fromarray(FULL[..., 0].astype(np.float32) / 250), FULL),
+        ("signed.tif", Image.fromarray(FULL[..., 0].astype(np.float32) - 900), FULL),
+        ("thermal.png", Image.fromarray(FULL[..., 0].astype(np.uint16) + 29000), FULL),
+        ("palette.gif", PALETTE, np.asarray(PALETTE.convert("RGB"))),
         ("cmyk.jpg", Image.fromarray(COLOUR).convert("CMYK"), COLOUR),
         ("palette.png", PALETTE, np.asarray(PALETTE.convert("RGB"))),
         ("clear.png", Image.fromarray(np.dstack([COLOUR, 0 * RAMP])), 255),
@@ -45,6 +55,41 @@ def test_every_format_gives_the_same_photo_upright(tmp_path, name):
 def test_every_colour_mode_becomes_rgb(tmp_path, name, image, expected):
     image.save(tmp_path / name)
     assert difference(tmp_path / name, expected) < 3
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+def test_ten_bit_colour_is_not_black(tmp_path, name):
+    cv2.imwrite(str(tmp_path / name), COLOUR[..., ::-1].astype(np.uint16) * 4)
+    assert difference(tmp_path / name, COLOUR) < 3
+
+
+def test_a_hot_pixel_and_a_gap_do_not_flatten_a_deep_photo(tmp_path):
+    levels = FULL[..., 0].astype(np.float32) / 100 + 293
+    levels[0, :2] = np.nan, 65535
+    Image.fromarray(levels).save(tmp_path / "a.tif")
+    assert difference(tmp_path / "a.tif", FULL) < 3
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.gif", "a.webp"])
+def test_further_pages_are_never_passed_over(tmp_path, name):
+    Image.fromarray(COLOUR).save(
+        tmp_path / name, save_all=True, append_images=[Image.fromarray(GREY)]
+    )
+    with pytest.raises(InputError, match="several pages"):
+        read_photo(tmp_path / name)
+
+
+def test_pictures_that_cannot_be_decoded_are_counted(tmp_path, warned):
+    (tmp_path / "a.CR2").touch()
+    assert list_photos(tmp_path) == [] and "1 .cr2" in warned[0]
+
+
+def test_a_copy_to_pass_on_is_the_format_that_it_says_and_a_clean_one_is_unchanged(tmp_path):
+    Image.fromarray(COLOUR).save(path := tmp_path / "a.jpg", "HEIF")
+    suffix, content = shareable(path)
+    assert (suffix, Image.open(io.BytesIO(content)).format) == (".jpg", "JPEG")
+    Image.fromarray(COLOUR).save(path)
+    assert shareable(path) == (".jpg", path.read_bytes())
 
 
 def test_litter_is_not_listed(tmp_path):

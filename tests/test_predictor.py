@@ -13,7 +13,7 @@ from torchvision.ops import box_iou
 from starnet_d2 import InputError, StarNetPredictor
 from starnet_d2.data.builtin import read_voc_split
 from starnet_d2.data.episodes import draw_supports
-from starnet_d2.data.photos import list_photos
+from starnet_d2.data.listing import list_photos
 from starnet_d2.modeling.regions import find_regions
 
 

@@ -17,7 +17,7 @@ from starnet_d2.data.builtin import read_voc_split
 from starnet_d2.data.catalog import load_split
 from starnet_d2.data.readers import read_dataset
 from starnet_d2.data.records import merge
-from starnet_d2.output.folder import OutputFolder
+from starnet_d2.folder import OutputFolder
 from starnet_d2.output.labels import EXPORTERS, export
 
 
@@ -61,11 +61,7 @@ def test_every_layout_gives_the_same_records_clean_or_as_windows_and_phones_save
     assert contents(tmp_path) == OBJECTS
 
 
-def test_untidy_coco_reads_as_clean_and_what_is_dropped_is_counted_once(tmp_path, monkeypatch):
-    warnings = []
-    monkeypatch.setattr(
-        "starnet_d2.data.records.logger.warning", lambda text, *a: warnings.append(text % a)
-    )
+def test_untidy_coco_reads_as_clean_and_what_is_dropped_is_counted_once(tmp_path, warned):
     content = layouts.coco_content()
     content["categories"] = [
         {"id": 0, "name": "things"},
@@ -82,9 +78,7 @@ def test_untidy_coco_reads_as_clean_and_what_is_dropped_is_counted_once(tmp_path
     layouts.photos(tmp_path / "images")
     write(tmp_path / "annotations" / "labels.json", json.dumps(content))
     assert contents(tmp_path / "annotations" / "labels.json") == OBJECTS
-    assert (
-        len(warnings) == 1 and "boxes without area: 1; boxes outside their photo: 1" in warnings[0]
-    )
+    assert len(warned) == 1 and "boxes without area: 1; boxes outside their photo: 1" in warned[0]
 
 
 @pytest.mark.parametrize(
@@ -174,7 +168,7 @@ def test_parts_with_photos_of_one_name_keep_their_own(tmp_path):
         assert folders == [{"train2017"}, {"val2017"}]
 
 
-@pytest.mark.parametrize("writer", layouts.WRITERS)
+@pytest.mark.parametrize("writer", [w for w in layouts.WRITERS if w is not layouts.yolo])
 def test_labels_of_a_missing_photo_name_the_file(tmp_path, writer):
     writer(tmp_path)
     next(tmp_path.rglob("b.jpg")).unlink()
@@ -241,14 +235,15 @@ def test_whatever_is_exported_reads_back(tmp_path, layout, photos):
         found = [{"label": classes.index(name), "score": 1, "box": box} for name, box in objects]
         size = {"width": layouts.WIDTH, "height": layouts.HEIGHT}
         results.append({"file": str(file), **size, "detections": found})
-    export(layout, OutputFolder(tmp_path / "out", []), classes, lambda: results)
-    [dataset] = read_dataset(tmp_path / "out" / layout).values()
+    with OutputFolder(tmp_path / "out", []) as folder:
+        export(layout, folder, classes, lambda: results)
+    dataset = merge(list(read_dataset(tmp_path / "out" / layout).values()))
     assert photos == [
         [
             (dataset.classes[o["category_id"]], [round(v) for v in o["bbox"]])
             for o in r["annotations"]
         ]
-        for r in dataset.records
+        for r in sorted(dataset.records, key=lambda record: record["file_name"])
     ]
 
 

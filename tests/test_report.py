@@ -10,7 +10,7 @@ from selenium.webdriver.common.by import By
 from selenium.webdriver.common.keys import Keys
 from selenium.webdriver.support.ui import Select
 
-from starnet_d2.data.photos import list_photos
+from starnet_d2.data.listing import list_photos
 
 MARKUP = "<img src=x onerror=document.title=1> <!--<script> @DATA@ 猫"
 
@@ -60,9 +60,9 @@ def test_the_report_filters_explains_and_keeps_names_as_text(
         return browser.find_elements(By.CSS_SELECTOR, css)
 
     assert browser.title == "starnet_d2 report" and not select("b")
-    assert select("#supports h3")[0].text == MARKUP and select("#photos figcaption")[0].text == str(
-        query
-    )
+    assert select("#supports h3")[0].text == MARKUP and select("#photos figcaption")[
+        0
+    ].text.endswith("/</script><b>#%.jpg")
     assert len(select("#photos .box")) == len(found) and len(select("#supports canvas")) == 6
     assert all(image.get_property("naturalWidth") for image in select("#photos img"))
 

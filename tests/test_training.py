@@ -18,7 +18,7 @@ from torch.testing import assert_close
 from starnet_d2 import InputError, StarNetPredictor, load_config
 from starnet_d2.config import CONFIGS
 from starnet_d2.data.catalog import load_training
-from starnet_d2.data.photos import list_photos
+from starnet_d2.data.listing import list_photos
 from starnet_d2.engine.encoding import batches
 from starnet_d2.engine.solver import learning_rate
 from starnet_d2.engine.weights import new_model
@@ -131,8 +131,8 @@ MetadataCatalog.get("mine").thing_classes = [c["name"] for c in labels["categori
 import os, torch
 from starnet_d2.engine.trainer import Trainer
 train = Trainer.train
-Trainer.train = lambda self: (
-    train(self), torch.save(self.model.state_dict(), "rank" + os.environ["RANK"]))
+Trainer.train = lambda self, folder: (
+    train(self, folder), torch.save(self.model.state_dict(), "rank" + os.environ["RANK"]))
 """)
     mine = ["DATASETS.MODULES", "my_data", "DATASETS.TRAIN", "mine"]
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]

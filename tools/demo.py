@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 from starnet_d2 import InputError, StarNetPredictor, load_config
 from starnet_d2.data.catalog import load_split
 from starnet_d2.data.episodes import draw_supports
-from starnet_d2.data.photos import list_photos
+from starnet_d2.data.listing import list_photos
 from starnet_d2.data.scenes import BASE, NOVEL, write_scenes
 from starnet_d2.engine.predictor import detector_config
 from starnet_d2.errors import exit_on_error

@@ -5,9 +5,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from ..presets import MIN_SCORE, PRESETS
+from ..presets import LAYOUTS, MIN_SCORE, PRESETS
 
-_LAYOUTS = ("coco", "voc", "yolo", "csv", "cub", "imagenet-loc", "folders")
 _DETECT_EXAMPLE = """example:
   supports/cat/*.jpg  supports/dog/*.jpg  photos/*.jpg
   starnet-d2 detect supports photos --output found
@@ -63,6 +62,12 @@ def _add_model(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _add_layout(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--layout", choices=LAYOUTS, help="which labels to read, where a folder holds several kinds"
+    )
+
+
 def _add_supports(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "support",
@@ -77,6 +82,7 @@ def _add_supports(parser: argparse.ArgumentParser) -> None:
         metavar="PAIR",
         help='what a composer is to find, like "red tomato"',
     )
+    _add_layout(parser)
     group = parser.add_argument_group("more examples (each may be repeated)")
     for name, text in (
         ("--add", "further classes, laid out like SUPPORT"),
@@ -98,11 +104,7 @@ def _add_dataset(parser: argparse.ArgumentParser, shots: int | None = None) -> N
             default=shots,
             help="support photos for each class (default: %(default)s)",
         )
-    add(
-        "--layout",
-        choices=_LAYOUTS,
-        help="which labels to read, where a folder holds several kinds",
-    )
+    _add_layout(parser)
     add(
         "--module",
         action="append",

@@ -8,7 +8,7 @@ from pathlib import Path
 from ..data.catalog import import_modules
 from ..engine.launch import launch
 from ..engine.predictor import detector_config
-from ..errors import InputError, listing
+from ..errors import InputError, listing, printable
 from ..logs import start_logging
 from ..workflows.classify import classify
 from ..workflows.detect import DetectorSource, detect
@@ -27,13 +27,13 @@ def _overrides(args: Namespace) -> list[object]:
 
 
 def _source(args: Namespace) -> DetectorSource:
-    extra = args.add, args.unwanted, args.unlabelled, args.pairs
+    extra = args.add, args.unwanted, args.unlabelled, args.pairs, args.layout
     return DetectorSource(args.support, args.preset, args.weights, _overrides(args), *extra)
 
 
 def _exit_if_any(failures: list[str]) -> None:
     for failure in failures:
-        print(f"error: {failure}", file=sys.stderr)
+        print(f"error: {printable(failure)}", file=sys.stderr)
     if failures:
         raise SystemExit(1)
 
@@ -67,7 +67,8 @@ def _classify(args: Namespace) -> None:
         if isinstance(result, InputError):
             failures.append(str(result))
         else:
-            print("{}\t{}\t{:.3f}".format(*result))
+            file, name, probability = result
+            print(printable(file), printable(name), f"{probability:.3f}", sep="\t")
     _exit_if_any(failures)
 
 

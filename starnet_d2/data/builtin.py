@@ -11,7 +11,7 @@ from typing import NamedTuple
 from detectron2.data.datasets.builtin_meta import COCO_CATEGORIES
 
 from ..errors import InputError
-from .photos import walk
+from .listing import walk
 from .readers import coco, read_dataset, voc
 from .readers.collector import Collector
 from .readers.tree import Tree

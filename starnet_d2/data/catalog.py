@@ -136,7 +136,9 @@ def split_of(parts: dict[str, Dataset]) -> Split:
         whole = merge(list(parts.values()))
         return Split(whole, whole)
     others = [dataset for part, dataset in parts.items() if part != scored]
-    return Split(parts.get("train") or merge(others), parts[scored])
+    # Photos that are in no part go with the training part.
+    training = [parts[part] for part in ("train", "all") if part in parts]
+    return Split(merge(training if "train" in parts else others), parts[scored])
 
 
 def load_split(source: PathLike, layout: str | None = None, support: str | None = None) -> Split:

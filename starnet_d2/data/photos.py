@@ -1,13 +1,15 @@
-"""Finding photos, and decoding them as they are displayed."""
+"""Decoding photos as they are displayed."""
 
-import os
+import io
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 
+import cv2
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, ImageSequence
 from pillow_heif import register_heif_opener
 
 from ..errors import InputError
@@ -16,69 +18,63 @@ from ..files import PathLike
 Size = tuple[int, int]  # (height, width)
 
 MAX_PIXELS = 150_000_000
-SUFFIXES = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp"),
-    *(".tif", ".tiff", ".bmp", ".heic", ".heif"),
-)
 # Naming the decoders keeps Pillow from handing a mislabelled file to an outside program.
-_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "HEIF")
-#: A file that marks a folder of our thumbnails or exports, whose pictures are no input.
-OUTPUT_MARK = ".starnet_d2_output"
-_LITTER = ("__MACOSX", "@eaDir", "Thumbs.db", "desktop.ini")
+_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "HEIF", "JPEG2000", "PPM")
+#: The levels that stand for white in floats, and in 8, 10, 12, 14 and 16 bits.
+_WHITES = (1, 255, 1023, 4095, 16383, 65535)
+#: What a file may hold beside its pixels and still be passed on as it is.
+_HARMLESS = ("jfif", "dpi", "progressi", "adobe", "icc_profile", "gamma", "srgb", "interlace")
+_OWN_SUFFIXES = {"JPEG": (".jpg", ".jpeg"), "PNG": (".png",)}
 
 register_heif_opener()
 # MAX_PIXELS takes the place of Pillow's lower warning threshold.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
-def is_litter(name: str) -> bool:
-    """Whether a file or folder is hidden, or was left by a file manager."""
-    return name.startswith(".") or name in _LITTER
-
-
-def is_photo(name: str) -> bool:
-    return name.lower().endswith(SUFFIXES)
-
-
-def walk(folder: PathLike) -> Iterator[str]:
-    """Every file below a folder, in order. Links are followed, each folder once."""
-    seen: set[str] = set()
-    for parent, folders, files in os.walk(folder, followlinks=True):
-        real = os.path.realpath(parent)
-        if real in seen or (seen and OUTPUT_MARK in files):
-            folders.clear()
-            continue
-        seen.add(real)
-        folders[:] = sorted(name for name in folders if not is_litter(name))
-        prefix = os.path.join(parent, "")
-        yield from (prefix + name for name in sorted(files) if not is_litter(name))
-
-
-def list_photos(path: PathLike) -> list[str]:
-    """The photos below a folder, or the one file that `path` names."""
-    if Path(path).is_dir():
-        return [file for file in walk(path) if is_photo(file)]
-    if not Path(path).exists():
-        raise InputError(f"{path} does not exist. Check the path.")
-    return [os.fspath(path)]
-
-
 @contextmanager
-def _opened(path: PathLike) -> Iterator[Image.Image]:
+def _decoding(name: PathLike) -> Iterator[None]:
     try:
-        with Image.open(path, formats=_FORMATS) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            yield image
+        yield
+    except InputError:
+        raise
     except Image.DecompressionBombError:
         raise InputError(
-            f"{path} is over the limit of {MAX_PIXELS // 10**6} megapixels. Scale it down."
+            f"{name} is over the limit of {MAX_PIXELS // 10**6} megapixels. Scale it down."
         ) from None
     except Exception as error:  # Damaged bytes fail in the decoders in arbitrary ways.
         cause = "not a known format" if isinstance(error, Image.UnidentifiedImageError) else error
         raise InputError(
-            f"{path} cannot be read as a photo ({cause}). Replace or remove it."
+            f"{name} cannot be read as a photo ({cause}). Replace or remove it."
         ) from None
+
+
+def _has_pages(image: Image.Image) -> bool:
+    """A phone's depth map or burst is no further page, nor is a TIFF's smaller copy or mask."""
+    if image.format in ("MPO", "HEIF") or not getattr(image, "is_animated", False):
+        return False
+    if image.format != "TIFF":
+        return True
+    kinds = (
+        page.getexif().get(ExifTags.Base.NewSubfileType, 0)
+        for page in ImageSequence.Iterator(image)
+    )
+    pages = len(list(islice((kind for kind in kinds if not kind & 0b101), 2)))
+    image.seek(0)
+    return pages > 1
+
+
+@contextmanager
+def _opened(path: PathLike) -> Iterator[Image.Image]:
+    Image.init()  # A Pillow may have been built without some of the decoders.
+    known = [name for name in _FORMATS if name in Image.OPEN]
+    with _decoding(path), Image.open(path, formats=known) as image:
+        if image.width * image.height > MAX_PIXELS:
+            raise Image.DecompressionBombError
+        if _has_pages(image):
+            raise InputError(
+                f"{path} holds several pages or frames. Save each as a photo of its own."
+            )
+        yield image
 
 
 def _header(image: Image.Image) -> tuple[Size, int]:
@@ -94,17 +90,56 @@ def read_header(path: PathLike) -> tuple[Size, int]:
         return _header(image)
 
 
-def to_rgb(image: Image.Image) -> Image.Image:
-    """Eight-bit RGB, with transparent parts on white."""
+def _eight_bits(levels: np.ndarray) -> np.ndarray:
+    """Levels that fill a quarter of a usual range keep that range. Any others are stretched."""
+    step = 1 + int(levels.size**0.5 / 2000)
+    sample = levels[::step, ::step][np.isfinite(levels[::step, ::step])].astype(float)
+    if not sample.size:
+        raise ValueError("it holds no finite level")
+    low, high = np.quantile(sample, [0.0005, 0.9995])  # Sensors have dead and hot pixels.
+    low, high = (low, high) if low < high else (sample.min(), sample.max())
+    white = next((top for top in _WHITES if high <= 1.05 * top), high)
+    if low == high or (low > -0.05 * white and high - low > white / 4):
+        low, high = 0, white
+    scaled = np.nan_to_num((levels.astype(np.float32) - float(low)) * float(255 / (high - low)))
+    return scaled.round().clip(0, 255).astype(np.uint8)
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    """Upright eight-bit RGB with no metadata, and with transparent parts on white."""
+    image.load()
+    image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):
-        levels = np.nan_to_num(np.asarray(image, dtype=np.float32))
-        peak = float(levels.max())
-        white = next((top for top in (1, 255, 4095, 65535) if peak <= top), peak)
-        image = Image.fromarray((levels * (255 / white)).round().clip(0, 255).astype(np.uint8))
+        image = Image.fromarray(_eight_bits(np.asarray(image)))
     if image.has_transparency_data:
         paper = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(paper, image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
+    image = image if image.mode == "RGB" else image.convert("RGB")
+    image.info = {}
+    return image
+
+
+def displayed(image: Image.Image) -> Image.Image:
+    """A caller's own image, as `read_photo` would give it."""
+    with _decoding(getattr(image, "filename", "") or "The image"):
+        return _to_rgb(image)
+
+
+def _is_deep_colour(image: Image.Image) -> bool:
+    return (
+        image.mode in ("RGB", "RGBA")
+        and any(";16" in str(t[3]) for t in getattr(image, "tile", ()))
+        and image.format in ("PNG", "TIFF")
+    )
+
+
+def _deep_colour(path: PathLike, image: Image.Image) -> Image.Image:
+    """Pillow keeps only the high byte of 16-bit colour, in which 10 bits are black."""
+    levels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR)
+    colours = Image.fromarray(_eight_bits(np.asarray(levels)[..., ::-1]))
+    if image.mode == "RGBA":
+        colours.putalpha(ImageOps.exif_transpose(image).getchannel("A"))
+    return colours
 
 
 def read_photo(
@@ -115,9 +150,25 @@ def read_photo(
     A JPEG is decoded at a fraction of its size where that still covers `needed(size)`.
     """
     with _opened(path) as image:
+        deep = _is_deep_colour(image)
         size, orientation = _header(image)
         height, width = needed(size)
         image.draft("RGB", (height, width) if orientation in (5, 6, 7, 8) else (width, height))
-        image.load()
-        ImageOps.exif_transpose(image, in_place=True)
-        return to_rgb(image), size
+        return _to_rgb(_deep_colour(path, image) if deep else image), size
+
+
+def shareable(path: Path) -> tuple[str, bytes]:
+    """A suffix, and a file of nothing but the picture, which every tool shows as we do."""
+    with _opened(path) as image:
+        plain = image.mode in ("RGB", "L") and not _is_deep_colour(image)
+        segments = {name for name, _ in getattr(image, "applist", ())}
+        kind = str(image.format)
+        if kind == "PNG":
+            image.load()  # Its text may follow its pixels.
+        bare = all(key.startswith(_HARMLESS) for key in map(str, image.info))
+        bare = bare and segments <= {"APP0", "APP2", "APP14"}
+    if plain and bare and path.suffix.lower() in _OWN_SUFFIXES.get(kind, ()):
+        return path.suffix, path.read_bytes()
+    buffer, lossless = io.BytesIO(), kind == "PNG"
+    read_photo(path)[0].save(buffer, "PNG" if lossless else "JPEG", quality=95)
+    return ".png" if lossless else ".jpg", buffer.getvalue()

@@ -1,11 +1,16 @@
 """A folder of supports: a folder of photos for each class."""
 
+import os
 from pathlib import Path
 
 from ..errors import InputError, listing
 from ..files import PathLike
-from .photos import OUTPUT_MARK, SUFFIXES, is_litter, is_photo, list_photos
+from ..folder import STATE
+from .listing import SUFFIXES, is_passed_over, list_photos
+from .readers import label_files, read_dataset
 from .readers.collector import class_name
+from .readers.tree import Tree
+from .records import merge
 
 
 def require_photos_in(path: PathLike, what: str) -> list[str]:
@@ -17,22 +22,40 @@ def require_photos_in(path: PathLike, what: str) -> list[str]:
     return photos
 
 
-def read_support_folder(path: PathLike, skip: list[PathLike]) -> dict[str, list[str]]:
+def _is_output(folder: Path) -> bool:
+    """A class's folder may hold our output too, but then it also holds photos."""
+    return any(folder.rglob(STATE)) and not list_photos(folder)
+
+
+def read_support_folder(
+    path: PathLike, skip: list[PathLike], layout: str | None = None
+) -> dict[str, list[str]]:
     """Each class's photos, by name. A folder with photos and no subfolder is one class.
 
-    The folders in `skip` are no classes, even if they lie inside.
+    The folders in `skip` are no classes, even if they lie inside. Where there are label files,
+    they name the classes, and the folders do not.
     """
     root = Path(path).expanduser()
     if not root.is_dir():
         raise InputError(
             f"{path} is not a folder. Give one that holds a folder of photos for each class."
         )
-    skipped = {Path(other).expanduser().resolve() for other in skip}
-    entries = [e for e in root.iterdir() if not is_litter(e.name) and e.resolve() not in skipped]
+    skipped = {os.path.realpath(os.path.expanduser(other)) for other in skip}
+    tree = Tree(Path(os.path.abspath(root)))
+    if label_files(tree, layout) or layout not in (None, "folders"):
+        parts = read_dataset(root, layout)
+        dataset = merge([own for part, own in parts.items() if part != "test" or len(parts) == 1])
+        shown = zip(dataset.classes, dataset.photos_of)
+        return {n: [dataset.records[i]["file_name"] for i in own] for n, own in shown if own}
+    entries = [e for e in root.iterdir() if os.path.realpath(e) not in skipped]
     folders = sorted(
-        entry for entry in entries if entry.is_dir() and not (entry / OUTPUT_MARK).exists()
+        e for e in entries if e.is_dir() and not is_passed_over(e) and not _is_output(e)
     )
-    loose = sorted(entry.name for entry in entries if entry.is_file() and is_photo(entry.name))
+    loose = [
+        Path(photo).name
+        for photo in tree.photos
+        if Path(photo).parent == tree.root and os.path.realpath(photo) not in skipped
+    ]
     if not folders:
         return {class_name(root.resolve().name): require_photos_in(root, "The support folder")}
     if loose:

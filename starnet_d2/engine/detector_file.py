@@ -1,7 +1,9 @@
 """Saved detectors and composers: a model's settings and weights, and what it keeps of photos."""
 
+import os
 from dataclasses import fields
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,7 +13,7 @@ from detectron2.config import CfgNode
 from ..composition.composer import Composer
 from ..config import load_config
 from ..errors import InputError
-from ..files import PathLike, load_stored, save_stored, stored_bytes
+from ..files import PathLike, load_stored, save_tensors, write_tensors
 from ..modeling.structures import Examples
 from ..modeling.support import Support
 
@@ -47,6 +49,18 @@ def stored_config(settings: list[Any]) -> CfgNode:
     return load_config(None, model_settings(dict(zip(settings[::2], settings[1::2]))))
 
 
+def without_folders(settings: Any) -> Any:
+    """A config's values with each absolute path cut to its last step, to be passed on."""
+    if isinstance(settings, dict):
+        kept = "STATISTICS"  # The model cannot be built without it.
+        return {k: v if k == kept else without_folders(v) for k, v in settings.items()}
+    if isinstance(settings, list | tuple):
+        return list(map(without_folders, settings))
+    return (
+        Path(settings).name if isinstance(settings, str) and os.path.isabs(settings) else settings
+    )
+
+
 def checkpoint_config(path: PathLike) -> CfgNode:
     """The config of the model in a checkpoint, with that file as its weights."""
     try:
@@ -71,7 +85,20 @@ def _unpack(packed: dict[str, Any]) -> Support:
     return photo
 
 
+def require_replaceable(path: PathLike) -> None:
+    """A detector replaces only a detector that its checksums show to be whole and unchanged."""
+    if os.path.lexists(os.path.expanduser(path)):
+        try:
+            load_stored(path, "detector")
+        except InputError:
+            raise InputError(
+                f"{path} exists and is not a detector as starnet_d2 saved it, so it will not be "
+                "overwritten. Move it away, or choose another name."
+            ) from None
+
+
 def save_detector(path: PathLike, detector: SavedDetector) -> None:
+    require_replaceable(path)
     examples = detector.examples
     content = {
         "settings": model_settings(detector.cfg),
@@ -81,7 +108,7 @@ def save_detector(path: PathLike, detector: SavedDetector) -> None:
         "unwanted": list(map(_pack, examples.unwanted)),
         "unlabelled": list(map(_pack, examples.unlabelled)),
     }
-    save_stored(path, "detector", content)
+    save_tensors(path, content, "detector")
 
 
 def load_detector(path: PathLike) -> SavedDetector:
@@ -98,9 +125,9 @@ def load_detector(path: PathLike) -> SavedDetector:
         raise InputError(f"{path} is damaged. Copy it again, or make it anew.") from None
 
 
-def composer_bytes(composer: Composer) -> bytes:
+def write_composer(file: IO[bytes], composer: Composer) -> None:
     examples = [list(map(_pack, photos)) for photos in composer.examples]
-    return stored_bytes("composer", {**vars(composer), "examples": examples})
+    write_tensors(file, {**vars(composer), "examples": examples}, "composer")
 
 
 def load_composer(path: PathLike) -> Composer:

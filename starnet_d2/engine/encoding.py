@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from itertools import islice
+from pathlib import Path
 from typing import TypeVar
 
 import torch
@@ -83,4 +84,4 @@ def remember_supports(
     cfg: CfgNode, model: StarNet, records: Iterable[Record]
 ) -> dict[str, Support]:
     supports = encode_once(cfg, model, records, "Supports", model.scorer.remember)
-    return {file: replace(support, name=file) for file, support in supports.items()}
+    return {file: replace(support, name=Path(file).name) for file, support in supports.items()}

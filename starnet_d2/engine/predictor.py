@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +13,16 @@ import numpy as np
 import torch
 from detectron2.config import CfgNode
 from detectron2.data.catalog import Metadata
-from PIL import Image, ImageOps
+from PIL import Image
 
 from ..composition.scorer import ComposedScorer
 from ..config import apply_overrides, load_config
 from ..data.mapper import Inputs, PhotoMapper
-from ..data.photos import to_rgb
+from ..data.photos import displayed
 from ..data.readers.collector import class_name
 from ..data.support_folder import read_support_folder, require_photos_in
 from ..errors import InputError, listing
-from ..files import PathLike, load_stored
+from ..files import PathLike
 from ..modeling import StarNet
 from ..modeling.structures import Examples, Features, Fitted
 from ..modeling.support import Support
@@ -66,7 +67,7 @@ def detector_config(
 
 def _as_image(photo: Image.Image | np.ndarray) -> Image.Image:
     if isinstance(photo, Image.Image):
-        return to_rgb(ImageOps.exif_transpose(photo))
+        return displayed(photo)
     array = photo if isinstance(photo, np.ndarray) else np.empty(0)
     if (
         array.dtype != np.uint8
@@ -78,22 +79,27 @@ def _as_image(photo: Image.Image | np.ndarray) -> Image.Image:
             "A photo must be a path, a PIL image, or a uint8 array of shape (H, W, 3) in BGR "
             f"order, not {f'{array.dtype} {array.shape}' if array is photo else type(photo)}."
         )
-    return to_rgb(
+    return displayed(
         Image.fromarray(array[..., [2, 1, 0, 3][: array.shape[2]]] if array.ndim == 3 else array)
     )
 
 
 def _map(mapper: PhotoMapper, photo: Photo) -> Inputs:
     if isinstance(photo, str | os.PathLike):
-        return mapper({"file_name": os.fspath(photo)})
+        return mapper({"file_name": os.path.expanduser(photo)})
     image = _as_image(photo)
     return mapper.from_image(image, (image.height, image.width))
 
 
+def _each(photos: Photos) -> Iterable[Photo]:
+    """One photo is a batch of one. An array of four axes is a batch."""
+    one = photos.ndim != 4 if isinstance(photos, np.ndarray) else isinstance(photos, str)
+    return [photos] if one or not isinstance(photos, Iterable) else photos  # type: ignore[list-item]
+
+
 def _listed(photos: Photos, what: str) -> list[Photo]:
-    given = [photos] if isinstance(photos, str | os.PathLike | Image.Image | np.ndarray) else photos
     listed: list[Photo] = []
-    for photo in given:
+    for photo in _each(photos):
         listed += (
             require_photos_in(photo, what) if isinstance(photo, str | os.PathLike) else [photo]
         )
@@ -111,6 +117,16 @@ class StarNetPredictor:
         self.classes: list[str] = []
         self._examples = Examples([])
 
+    @property
+    def min_score(self) -> float:
+        return self._min_score
+
+    @min_score.setter
+    def min_score(self, value: float) -> None:
+        if not isinstance(value, Real) or not 0 <= value <= 1:
+            raise InputError(f"min_score is {value!r}. Scores run from 0 to 1.")
+        self._min_score = float(value)
+
     @classmethod
     def from_folder(
         cls,
@@ -118,6 +134,7 @@ class StarNetPredictor:
         *,
         unwanted: Photos = (),
         unlabelled: Photos = (),
+        layout: str | None = None,
         preset: str = "default",
         weights: PathLike | None = None,
         overrides: Sequence[object] = (),
@@ -125,7 +142,7 @@ class StarNetPredictor:
     ) -> "StarNetPredictor":
         """From a folder of photos for each class. `overrides` are config `KEY, VALUE` pairs."""
         extra = [group for group in (unwanted, unlabelled) if isinstance(group, str | os.PathLike)]
-        classes = read_support_folder(path, extra)
+        classes = read_support_folder(path, extra, layout)
         predictor = cls(detector_config(preset, weights, overrides), min_score)
         predictor.add_classes(classes)
         predictor.add_unwanted(unwanted)
@@ -170,7 +187,8 @@ class StarNetPredictor:
             or cfg.MODEL.PROTOTYPE.ADAPTER
         ):
             raise InputError(f"Name at least one pair, and make {path} with a pretrained preset.")
-        apply_overrides(cfg, [*overrides, "MODEL.STARNET.SCORER", ComposedScorer.__name__])
+        apply_overrides(cfg, overrides)
+        cfg.MODEL.STARNET.SCORER = ComposedScorer.__name__
         predictor = cls(cfg, min_score)
         assert isinstance(predictor.model.scorer, ComposedScorer)
         predictor.model.scorer.set_pairs(composer, wanted)
@@ -189,8 +207,6 @@ class StarNetPredictor:
     def save(self, path: PathLike) -> None:
         """Write one file. It replaces an earlier detector, and never any other file."""
         self._refuse_if_composed("be saved")
-        if Path(path).exists():
-            load_stored(path, "detector")
         weights = {key: value.cpu() for key, value in own_state(self.model).items()}
         save_detector(path, SavedDetector(self.cfg, weights, self.classes, self._examples))
 
@@ -282,7 +298,7 @@ class StarNetPredictor:
 
     def predict_batch(self, photos: Iterable[Photo]) -> list[dict[str, Any]]:
         """Each photo's output, as from a call."""
-        return self._outputs(photos, self.min_score)
+        return self._outputs(_each(photos), self.min_score)
 
     def _outputs(self, photos: Iterable[Photo], floor: float) -> list[dict[str, Any]]:
         outputs = []

@@ -9,7 +9,8 @@ from detectron2.config import CfgNode
 from detectron2.utils import comm
 
 from ..errors import InputError
-from ..files import load_stored, write_text
+from ..files import load_stored
+from ..folder import OutputFolder
 from .trainer import Trainer, last_checkpoint
 from .weights import load_state
 
@@ -30,22 +31,37 @@ def load_trained(cfg: CfgNode, model: Any) -> Path | None:
     return path
 
 
+def _claim(folder: OutputFolder, resume: bool) -> None:
+    """Refuse if training here would replace anything but the run that it continues."""
+    last = last_checkpoint(str(folder.path))
+    models = [path.name for path in folder.path.glob("model_*.pth")]
+    if (last or models) and not resume:
+        raise InputError(
+            f"{folder.path} holds a trained model already ({last.name if last else models[0]}). "
+            "Pass --resume to continue that run, or choose another output folder."
+        )
+    if last and not folder.knows("last_checkpoint"):  # A run that came without its ledger.
+        for name in models:
+            load_stored(folder.path / name, "checkpoint")
+            folder.adopt(name)
+        folder.adopt("last_checkpoint")
+    # A run may be resumed from its own config.yaml, edited. That is then left as it is.
+    folder.check([*models, "last_checkpoint"] if last else [*models, "config.yaml", "metrics.json"])
+    folder.adopt("metrics.json", log=True)
+
+
 def run_training(cfg: CfgNode, resume: bool, prepare: Callable[[int], Trainer]) -> Any:
     """Train what `prepare` makes from a seed, and return the model to use."""
-    trained = last_checkpoint(cfg.OUTPUT_DIR) or next(
-        Path(cfg.OUTPUT_DIR).glob("model_*.pth"), None
-    )
-    if trained and not resume:
-        raise InputError(
-            f"{cfg.OUTPUT_DIR} holds a trained model already ({trained.name}). Pass --resume to "
-            "continue that run, or choose another output folder."
-        )
-    trainer = prepare(cfg.SEED if cfg.SEED >= 0 else int(comm.shared_random_seed()))
-    comm.synchronize()
-    if resume:
-        trainer.resume()
-    if comm.is_main_process():
-        write_text(Path(cfg.OUTPUT_DIR, "config.yaml"), cfg.dump())
-    trainer.train()
+    with OutputFolder(cfg.OUTPUT_DIR, []) as folder:
+        cfg.OUTPUT_DIR = str(folder.path)
+        if comm.is_main_process():
+            _claim(folder, resume)
+        trainer = prepare(cfg.SEED if cfg.SEED >= 0 else int(comm.shared_random_seed()))
+        comm.synchronize()
+        if resume:
+            trainer.resume()
+        if comm.is_main_process() and folder.is_free("config.yaml"):
+            folder.write("config.yaml", cfg.dump())
+        trainer.train(folder)
     load_trained(cfg, trainer.model)
     return trainer.model

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 import torch.distributed as dist
+import yaml
 from detectron2.config import CfgNode
 from detectron2.engine import default_writers
 from detectron2.utils import comm
@@ -19,7 +20,9 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader
 
 from ..errors import InputError
-from ..files import load_stored, save_stored, write_text
+from ..files import load_stored, write_tensors
+from ..folder import OutputFolder
+from .detector_file import without_folders
 from .solver import build_optimizer, learning_rate
 from .weights import load_state, own_state
 
@@ -68,8 +71,6 @@ class Trainer:
         self._losses: list[dict[str, Tensor]] = []
 
     def resume(self) -> None:
-        for cut_short in Path(self.cfg.OUTPUT_DIR).glob(".model_*.partial"):
-            cut_short.unlink(missing_ok=True)
         path = last_checkpoint(self.cfg.OUTPUT_DIR)
         if path is not None:
             saved = load_stored(path, "checkpoint")
@@ -85,13 +86,16 @@ class Trainer:
         state = own_state(self.model)
         if not all(tensor.isfinite().all() for tensor in state.values()):
             raise self._diverged("A weight")
-        content = {"model": state, "config": self.cfg.dump(), "iteration": self.step - 1}
+        config = yaml.safe_dump(without_folders(self.cfg))
+        content = {"model": state, "config": config, "iteration": self.step - 1}
         if resumable:
             content["optimizer"] = self.optimizer.state_dict()
             content |= {"seed": self.seed, "seconds": self.seconds, "best_accuracy": self.best}
-        save_stored(Path(self.cfg.OUTPUT_DIR, name), "checkpoint", content)
+        with self._folder.open(name, durable=True) as file:
+            write_tensors(file, content, "checkpoint")
         if resumable:
-            write_text(Path(self.cfg.OUTPUT_DIR, "last_checkpoint"), name)
+            with self._folder.open("last_checkpoint", durable=True) as file:
+                file.write(name.encode())
 
     def _diverged(self, what: str) -> FloatingPointError:
         kept = last_checkpoint(self.cfg.OUTPUT_DIR)
@@ -139,8 +143,8 @@ class Trainer:
                 left,
             )
 
-    def train(self) -> None:
-        cfg, solver = self.cfg, self.cfg.SOLVER
+    def train(self, folder: OutputFolder) -> None:
+        cfg, solver, self._folder = self.cfg, self.cfg.SOLVER, folder
         if solver.MAX_ITER < 1:
             raise InputError("SOLVER.MAX_ITER must be at least 1. To test, pass --eval-only.")
         model: nn.Module = self.model.train()

@@ -10,6 +10,7 @@ from torch import nn
 
 from ..errors import InputError, listing
 from ..files import load_tensors
+from ..modeling.precision import check_device
 from ..modeling.scorers import SCORER_REGISTRY
 
 
@@ -51,8 +52,7 @@ def new_model(cfg: CfgNode, seed: int = 0) -> Any:
     ):
         if name not in registry:
             raise InputError(f"{key} is {name!r}. Choose from {listing(dict(registry))}.")
-    if cfg.MODEL.DEVICE.startswith("cuda") and not torch.cuda.is_available():
-        raise InputError("MODEL.DEVICE is cuda, but PyTorch finds no GPU. Use cpu.")
+    check_device(cfg.MODEL.DEVICE)
     with torch.random.fork_rng([]):
         torch.manual_seed(seed)
         model = build_model(cfg)

@@ -1,8 +1,19 @@
-"""Choosing the type to compute in, by what the hardware reports."""
+"""Checking the device, and choosing the type to compute in by what its hardware reports."""
 
 import torch
 
 from ..errors import InputError
+
+
+def check_device(device: str) -> None:
+    try:
+        torch.zeros(1, device=device)
+    except Exception:  # Each backend that is absent fails in its own way.
+        found = f"{torch.cuda.device_count()} GPUs" if torch.cuda.is_available() else "no GPU"
+        raise InputError(
+            f"MODEL.DEVICE is {device!r}, which PyTorch cannot use here (it finds {found}). "
+            "Use cpu, or cuda for a GPU."
+        ) from None
 
 
 def compute_dtype(precision: str, device: str) -> torch.dtype:

@@ -14,8 +14,8 @@ from matplotlib.figure import Figure
 from ..data.builtin import VOC_NOVEL
 from ..data.photos import read_photo
 from ..data.records import Record
+from ..folder import OutputFolder
 from ..presets import MIN_SCORE
-from .folder import OutputFolder
 from .pictures import contact_sheet, with_boxes
 from .tables import markdown_text, over_draws, published, table
 
@@ -163,10 +163,11 @@ def write_comparison(
     rows = _rows(measured, novel) + _published_rows(novel, {one.shots for one in measured})
     base = [name for name in classes if name not in novel]
     results = {"rows": rows, "novel": list(novel), "base": base, "notes": list(notes)}
-    folder.write("results.json", json.dumps(results, indent=1) + "\n")
-    folder.write("table.md", "\n\n".join([_table(rows), *map(markdown_text, notes)]) + "\n")
-    folder.write("plot.png", _plot(rows))
-    folder.write("photos.jpg", _side_by_side(shown, classes, novel))
+    with folder.together():
+        folder.write("results.json", json.dumps(results, indent=1) + "\n")
+        folder.write("table.md", "\n\n".join([_table(rows), *map(markdown_text, notes)]) + "\n")
+        folder.write("plot.png", _plot(rows))
+        folder.write("photos.jpg", _side_by_side(shown, classes, novel))
     written = f"Wrote {', '.join(COMPARISON_FILES)} in {folder.path}."
     logger.info("\n".join([_table(rows), *notes, written]))
     return results

@@ -6,7 +6,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from ..files import stamp
-from .folder import STATE, OutputFolder
+from ..folder import STATE, OutputFolder
 from .labels import Result
 
 

@@ -1,6 +1,5 @@
 """Detections as label files: COCO JSON, VOC XML and YOLO."""
 
-import io
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,14 +9,17 @@ from xml.etree import ElementTree
 
 import yaml
 
-from ..data.photos import read_header, read_photo
-from .folder import OutputFolder
+from ..data.photos import shareable
+from ..folder import OutputFolder
 
 #: One photo's `file`, `height`, `width` and `detections`. Each of those has a `label`, a `score`
 #: and a `box` of x0, y0, x1, y1.
 Result = dict[str, Any]
 #: Gives the results anew each time, so that they need not be held in memory.
 Results = Callable[[], Iterable[Result]]
+
+#: YOLO trainers need a validation part, which gets every fifth photo.
+_VALIDATION_STEP = 5
 
 
 def json_array(items: Iterable[Any]) -> Iterator[str]:
@@ -38,12 +40,14 @@ def coco_json(classes: Sequence[str], results: Results) -> Iterator[str]:
                 "image_id": image,
                 "category_id": one["label"] + 1,
                 "bbox": box,
+                "segmentation": [],
                 "area": round(box[2] * box[3], 2),
                 "iscrowd": 0,
                 "score": one["score"],
             }
 
-    yield '{"info": {"description": "Model-labelled by starnet_d2"},\n"categories": '
+    yield '{"info": {"description": "Model-labelled by starnet_d2"}, "licenses": []'
+    yield ',\n"categories": '
     yield from json_array({"id": number, "name": name} for number, name in enumerate(classes, 1))
     yield ',\n"images": '
     yield from json_array(
@@ -56,20 +60,18 @@ def coco_json(classes: Sequence[str], results: Results) -> Iterator[str]:
 
 
 def _copy_photos(folder: OutputFolder, below: str, results: Results) -> Results:
-    """Copy the photos under distinct names, as files that every tool shows the same way up."""
-    names, taken = [], set()
+    """Copy the photos under distinct names, as files that are fit to pass on."""
+    names, taken = [], {"classes"}
     for result in results():
         source = Path(result["file"])
-        stem, copy = source.stem, 1
+        # A list of files has one name to a line, and YOLO's tools take classes.txt for the names.
+        stem = base = re.sub(r"[\x00-\x1f\ud800-\udfff\\]|^\.", "_", source.stem)
+        copy = 1
         while stem.casefold() in taken:
             copy += 1
-            stem = f"{source.stem}_{copy}"
+            stem = f"{base}_{copy}"
         taken.add(stem.casefold())
-        suffix, content = source.suffix, source.read_bytes()
-        if suffix.lower() not in (".jpg", ".jpeg", ".png") or read_header(source)[1] != 1:
-            buffer = io.BytesIO()
-            read_photo(source)[0].save(buffer, "JPEG", quality=95)
-            suffix, content = ".jpg", buffer.getvalue()
+        suffix, content = shareable(source)
         folder.write(f"{below}/{stem}{suffix}", content)
         names.append(stem + suffix)
     return lambda: ({**result, "file": name} for result, name in zip(results(), names))
@@ -77,7 +79,7 @@ def _copy_photos(folder: OutputFolder, below: str, results: Results) -> Results:
 
 def _export_coco(folder: OutputFolder, classes: Sequence[str], results: Results) -> None:
     copies = _copy_photos(folder, "coco/images", results)
-    folder.write("coco/annotations.json", coco_json(classes, copies))
+    folder.write("coco/annotations/instances_default.json", coco_json(classes, copies))
 
 
 def _element(tag: str, content: Any) -> ElementTree.Element:
@@ -111,7 +113,9 @@ def _export_voc(folder: OutputFolder, classes: Sequence[str], results: Results) 
 
 
 def _export_yolo(folder: OutputFolder, classes: Sequence[str], results: Results) -> None:
+    photos = []
     for result in _copy_photos(folder, "yolo/images", results)():
+        photos.append(f"./images/{result['file']}\n")
         lines = []
         for one in result["detections"]:
             x0, y0, x1, y1 = (
@@ -120,7 +124,12 @@ def _export_yolo(folder: OutputFolder, classes: Sequence[str], results: Results)
             numbers = ((x0 + x1) / 2, (y0 + y1) / 2, x1 - x0, y1 - y0)
             lines.append(f"{one['label']} {' '.join(f'{number:.6f}' for number in numbers)}\n")
         folder.write(f"yolo/labels/{Path(result['file']).stem}.txt", lines)
-    settings = {"train": "images", "val": "images", "nc": len(classes), "names": list(classes)}
+    held = photos[min(_VALIDATION_STEP, len(photos)) - 1 :: _VALIDATION_STEP] if photos[1:] else []
+    parts = {"train": sorted(set(photos) - set(held)), "val": held}
+    for part, own in parts.items():
+        folder.write(f"yolo/{part}.txt", own)
+    folder.write("yolo/classes.txt", [f"{name}\n" for name in classes])
+    settings = {part: f"{part}.txt" for part in parts} | {"names": dict(enumerate(classes))}
     folder.write("yolo/data.yaml", yaml.safe_dump(settings, allow_unicode=True, sort_keys=False))
 
 
@@ -129,5 +138,6 @@ EXPORTERS = {"coco": _export_coco, "voc": _export_voc, "yolo": _export_yolo}
 
 def export(layout: str, folder: OutputFolder, classes: Sequence[str], results: Results) -> None:
     """Write a dataset, photos included, in the subfolder named `layout`."""
-    folder.clear(layout)
-    EXPORTERS[layout](folder, classes, results)
+    with folder.together():
+        EXPORTERS[layout](folder, classes, results)
+        folder.clear(layout)

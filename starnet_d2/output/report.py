@@ -4,7 +4,7 @@ import base64
 import hashlib
 import io
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -15,11 +15,11 @@ from detectron2.config import CfgNode
 from detectron2.structures import Instances
 from PIL import Image
 
+from ..folder import OutputFolder
 from ..modeling import StarNet
 from ..modeling.evidence import Explainer
 from ..modeling.scorers.star import star_head_from_config
 from ..modeling.structures import Features, Fitted
-from .folder import OutputFolder
 from .labels import Result, json_array
 
 REPORT_FILES = ("report.html", "report_files")
@@ -38,8 +38,16 @@ def _heatmap(heat: torch.Tensor) -> dict[str, Any]:
 
 class Report:
     def __init__(
-        self, folder: OutputFolder, cfg: CfgNode, model: StarNet, fitted: Fitted, min_score: float
+        self,
+        folder: OutputFolder,
+        cfg: CfgNode,
+        model: StarNet,
+        fitted: Fitted,
+        min_score: float,
+        short: Callable[[str], str],
     ) -> None:
+        """`short` gives the name that a photo's file has in the report."""
+        self._short = short
         self._folder, self._model, self._fitted = folder, model, fitted
         self._min_score = min_score
         self.lowest_score = min_score * BELOW_THRESHOLD
@@ -52,7 +60,8 @@ class Report:
 
     def _thumbnail(self, image: Image.Image) -> str:
         buffer = io.BytesIO()
-        image.reduce(-(-max(image.size) // _THUMBNAIL_SIDE)).save(buffer, "JPEG", quality=80)
+        small = image.reduce(-(-max(image.size) // _THUMBNAIL_SIDE))
+        small.save(buffer, "JPEG", quality=80, comment=b"")
         name = f"report_files/{hashlib.sha256(buffer.getvalue()).hexdigest()[:20]}.jpg"
         if not (self._folder.path / name).exists():
             self._folder.write(name, buffer.getvalue())
@@ -130,7 +139,7 @@ class Report:
         def photos() -> Iterator[Result]:
             for result in results:
                 used.add(result["thumbnail"])
-                yield result
+                yield {**result, "file": self._short(result["file"])}
 
         def page() -> Iterator[str]:
             before, after = _TEMPLATE.read_text(encoding="utf-8").split("@DATA@")
@@ -142,6 +151,7 @@ class Report:
                 yield piece.replace("<", "\\u003c")
             yield after
 
-        path = self._folder.write("report.html", page())
-        self._folder.clear("report_files", keep=used)
+        with self._folder.together():
+            path = self._folder.write("report.html", page())
+            self._folder.clear("report_files", keep=used)
         return path

@@ -17,6 +17,7 @@ from ..engine.trials import Figures, Trial, run_trials, subset
 from ..engine.weights import load_state, new_model, own_state
 from ..errors import InputError, listing
 from ..evaluation.summary import HEADLINE
+from ..folder import STATE
 from ..output.tables import class_table
 from ..tfa import TFA
 from ..tfa.cache import FeatureCache
@@ -83,7 +84,7 @@ def train_tfa(cfg: CfgNode, dataset: Dataset, resume: bool, novel: Collection[st
         model = build_tfa(cfg, dataset.classes, novel, True, seed)
         if model.trunk is not None and not cfg.MODEL.TFA.SHOTS:
             model.cache = FeatureCache(
-                Path(cfg.OUTPUT_DIR, ".features"),
+                Path(cfg.OUTPUT_DIR, STATE, "features"),
                 cfg.MODEL.DINOV2.dump() + str(model.dtype),
                 cfg.MODEL.TFA.CACHE_GB / comm.get_world_size(),
             )

@@ -1,6 +1,7 @@
 """Are boxes worth drawing? StarNet and TFA on the same classes, supports, photos and evaluator."""
 
 import logging
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -20,9 +21,9 @@ from ..engine.trials import Figures, Trial, fit_trials, subset, trial_of
 from ..engine.weights import new_model
 from ..errors import InputError, listing
 from ..evaluation import build_evaluator
-from ..files import PathLike, load_stored, stamp
+from ..files import PathLike, load_stored, namer, stamp
+from ..folder import STATE, OutputFolder
 from ..output.comparison import COMPARISON_FILES, Measured, write_comparison
-from ..output.folder import STATE, OutputFolder
 from ..tfa.shots import ListsUnusable, Shots, as_dataset, drawn_shots, published_shots
 from ..tfa.weights import read_checkpoint
 from .baseline import build_tfa, group_means, train_tfa
@@ -96,8 +97,10 @@ def _shots(task: _Task, shots: int, draw: int) -> tuple[Shots, str]:
             if not any(
                 note.endswith(f"{shots}-shot photos are drawn at random.") for note in task.notes
             ):
+                reason = str(lack).replace(os.path.join(task.lists, ""), "")
                 task.notes.append(
-                    f"{lack} Without a list, {shots}-shot photos are drawn at random."
+                    f"{reason.replace(support.name, Path(support.name).name)} Without a list, "
+                    f"{shots}-shot photos are drawn at random."
                 )
     return drawn_shots(support, task.novel, shots, draw), "random"
 
@@ -142,7 +145,7 @@ def _base_model(task: _Task, yardstick: Yardstick, output: Path) -> Path:
     path = _trained(cfg, dataset, (), "TFA's base model")
     saved = load_stored(path, "checkpoint")
     task.notes.append(
-        f"TFA's base model, {path}, took {saved['iteration'] + 1} steps and "
+        f"TFA's base model, {path.relative_to(output)}, took {saved['iteration'] + 1} steps and "
         f"{saved['seconds'] / 60:.0f} min. Delete its folder to train another."
     )
     return path
@@ -190,18 +193,28 @@ def compare(
             "`python -m starnet_d2.train_net --config-file configs/tfa/cpu_base.yaml` trains one "
             "on VOC, as output/tfa/cpu_base/model_final.pth."
         )
+    with OutputFolder(output, COMPARISON_FILES) as folder:
+        folder.protect(record["file_name"] for part in task.split for record in part.records)
+        return _compare(cfg, task, folder, shots, range(seed, seed + draws), yardstick)
+
+
+def _compare(
+    cfg: CfgNode,
+    task: _Task,
+    folder: OutputFolder,
+    shots: Sequence[int],
+    draws: range,
+    yardstick: Yardstick,
+) -> dict[str, Any]:
     support, test = task.split
     few = test.with_classes(task.novel)
-    plans = [
-        (k, n, *_shots(task, k, n)) for k in sorted(set(shots)) for n in range(seed, seed + draws)
-    ]
+    plans = [(k, n, *_shots(task, k, n)) for k in sorted(set(shots)) for n in draws]
     trials = [
         trial_of(k, [own for name, own in zip(support.classes, given) if name in task.novel], few)
         for k, _, given, _ in plans
     ]
     tunings = verified([as_dataset(support, given) for _, _, given, _ in plans])
     theirs = load_config(yardstick.config, yardstick.overrides)
-    folder = OutputFolder(output, COMPARISON_FILES)
     starnet = new_model(cfg)
     base = _base_model(task, yardstick, folder.path)
 
@@ -226,9 +239,11 @@ def compare(
     fingerprint = digest(cfg.dump(), list(map(stamp, files)))
     figures, shown = _score(duel, task, trials, folder.path / STATE, fingerprint)
 
-    measured = []
+    measured, short = [], namer(r["file_name"] for part in task.split for r in part.records)
     for number, (trial, (k, draw, _, source)) in enumerate(zip(trials, plans)):
-        supports = {n: [r["file_name"] for r in c] for n, c in zip(task.novel, trial.supports)}
+        supports = {
+            n: [short(r["file_name"]) for r in c] for n, c in zip(task.novel, trial.supports)
+        }
         about = {"seed": draw, "source": source, "supports": supports}
         ours, others = figures[number], figures[len(trials) + number]
         costs = {
@@ -243,7 +258,8 @@ def compare(
         others |= group_means(others, task.novel, "n") | group_means(others, task.base, "b") | costs
         measured += [Measured("StarNet", k, ours, about), Measured("TFA", k, others, about)]
     notes = [
-        f"{len(test.records)} photos of {test.name}; mean ± standard deviation of {draws} draws.",
+        f"{len(test.records)} photos of {Path(test.name).name}; mean ± standard deviation of "
+        f"{len(draws)} draws.",
         *task.notes,
     ]
     return write_comparison(folder, measured, test.classes, task.novel, shown, notes)

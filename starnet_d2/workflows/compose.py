@@ -18,15 +18,15 @@ from ..composition.pairs import Pair, known_pair
 from ..composition.primitives import Labelled
 from ..composition.samples import PairSet, Sample, load_pairs
 from ..data.photos import read_photo
-from ..engine.detector_file import composer_bytes, model_settings
+from ..engine.detector_file import model_settings, write_composer
 from ..engine.encoding import batches, prefetched, progress
 from ..engine.predictor import detector_config
 from ..engine.weights import new_model
 from ..errors import InputError, listing
 from ..files import PathLike
+from ..folder import OutputFolder
 from ..modeling import StarNet
 from ..modeling.support import Support
-from ..output.folder import OutputFolder
 from ..output.tables import table
 
 logger = logging.getLogger(__name__)
@@ -177,19 +177,23 @@ def compose(
     """
     data = load_pairs(dataset, layout, splits)
     hidden = unseen_pairs(data, unseen)
-    folder = OutputFolder(output, ["results.json", "composer.pt"])
-    cfg = detector_config() if cfg is None else cfg
-    model, side = new_model(cfg), cfg.MODEL.COMPOSER.SIZE
-    train = data.without(hidden)
-    features = encode_samples(model, train + data.test, side)
-    figures, attributes, objects, classifiers = fit_and_measure(data, hidden, features)
-    examples = [_examples(model, [s for s in train if s.pair.object == thing]) for thing in objects]
-    cropped = train[0].box is not None
-    composer = Composer(
-        model_settings(cfg), side, cropped, attributes, objects, classifiers, examples
-    )
-    folder.write("results.json", json.dumps(figures, indent=1) + "\n")
-    path = folder.write("composer.pt", composer_bytes(composer))
+    with OutputFolder(output, ["results.json", "composer.pt"]) as folder:
+        cfg = detector_config() if cfg is None else cfg
+        model, side = new_model(cfg), cfg.MODEL.COMPOSER.SIZE
+        train = data.without(hidden)
+        features = encode_samples(model, train + data.test, side)
+        figures, attributes, objects, classifiers = fit_and_measure(data, hidden, features)
+        examples = [
+            _examples(model, [s for s in train if s.pair.object == thing]) for thing in objects
+        ]
+        cropped = train[0].box is not None
+        composer = Composer(
+            model_settings(cfg), side, cropped, attributes, objects, classifiers, examples
+        )
+        with folder.together(), folder.open("composer.pt", durable=True) as file:
+            write_composer(file, composer)
+            folder.write("results.json", json.dumps(figures, indent=1) + "\n")
+    path = folder.path / "composer.pt"
     lines = [
         f"Among all pairs:\n{_table(figures, '')}",
         f"Seen among seen, and unseen among unseen:\n{_table(figures, '_alone')}",

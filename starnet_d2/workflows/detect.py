@@ -3,19 +3,21 @@
 import logging
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from detectron2.utils import comm
 
-from ..data.photos import SUFFIXES, list_photos
+from ..data.listing import SUFFIXES, list_photos
 from ..data.support_folder import read_support_folder
+from ..engine.detector_file import require_replaceable
 from ..engine.encoding import progress
 from ..engine.predictor import StarNetPredictor, detector_config
 from ..errors import InputError, listing
-from ..files import PathLike, load_stored, stamp
-from ..output.folder import OutputFolder
+from ..files import PathLike, namer, stamp
+from ..folder import OutputFolder
 from ..output.journal import Journal
 from ..output.labels import Result, coco_json, export
 from ..output.report import REPORT_FILES, Report
@@ -36,14 +38,17 @@ class DetectorSource:
     unwanted: Sequence[str] = ()
     unlabelled: Sequence[str] = ()
     pairs: Sequence[str] = ()
+    layout: str | None = None
 
-    def open(self, skip: Sequence[PathLike] = ()) -> StarNetPredictor:
-        """`skip` names folders that are no classes, even if they lie among them."""
+    def open(self, protect: Callable[[list[Any]], None] = lambda _: None) -> StarNetPredictor:
+        """`protect` is shown every file that will be read."""
         saved = Path(self.support).expanduser().is_file()
-        others = [*skip, *self.unwanted, *self.unlabelled]
-        folders = [
-            read_support_folder(f, others) for f in [*[self.support] * (not saved), *self.add]
-        ]
+        others = [*self.unwanted, *self.unlabelled]
+        sources = [*self.add] if saved else [self.support, *self.add]
+        folders = [read_support_folder(source, others, self.layout) for source in sources]
+        shown = [photo for classes in folders for photos in classes.values() for photo in photos]
+        extra = [photo for other in others for photo in list_photos(os.path.expanduser(other))]
+        protect([self.support, self.weights, *shown, *extra])
         if not saved and not self.pairs:
             predictor = StarNetPredictor(detector_config(self.preset, self.weights, self.overrides))
         elif self.weights or self.preset != "default":
@@ -85,13 +90,13 @@ def list_queries(queries: Sequence[PathLike]) -> list[str]:
 
 def _detect_share(
     predictor: StarNetPredictor, files: list[str], report: Report, journal: Journal
-) -> list[str]:
+) -> dict[str, str]:
     """Journal this process's photos. Returns a message for each that could not be read."""
-    share, failures = files[comm.get_rank() :: comm.get_world_size()], []
+    share, failures = files[comm.get_rank() :: comm.get_world_size()], {}
     with progress(len(share), "Detecting") as bar:
         for file, result in zip(share, predictor.stream(share, report.lowest_score)):
             if isinstance(result, InputError):
-                failures.append(str(result))
+                failures[file] = str(result)
             else:
                 journal.add(report.result(file, result[0], result[1]["instances"]))
             bar.update()
@@ -108,11 +113,23 @@ def detect(
 ) -> Summary | None:
     """Run again, it continues where it stopped. Returns None on all but the first process."""
     files = list_queries(queries)
-    if save and Path(save).exists():
-        load_stored(save, "detector")  # Refuse to replace anything else before any work is done.
-    folder = OutputFolder(output, ["detections.json", *REPORT_FILES, *exports])
-    predictor = source.open([output])
-    report = Report(folder, predictor.cfg, predictor.model, predictor.fitted, min_score)
+    if save:
+        require_replaceable(save)
+    with OutputFolder(output, ["detections.json", *REPORT_FILES, *exports]) as folder:
+        folder.protect([*files, save])
+        return _detect(source.open(folder.protect), files, folder, min_score, exports, save)
+
+
+def _detect(
+    predictor: StarNetPredictor,
+    files: list[str],
+    folder: OutputFolder,
+    min_score: float,
+    exports: Sequence[str],
+    save: PathLike | None,
+) -> Summary | None:
+    short = namer(files)
+    report = Report(folder, predictor.cfg, predictor.model, predictor.fitted, min_score, short)
     journal = Journal(
         folder, f"{predictor.fingerprint()}-{report.lowest_score:.6f}", comm.get_rank()
     )
@@ -139,17 +156,22 @@ def detect(
             }
 
     summary = Summary(len(places), reused=len(files) - len(waiting))
-    summary.failures = [failure for share in shares for failure in share]
+    failures = {file: message for share in shares for file, message in share.items()}
+    summary.failures = list(failures.values())
     if (lost := len(files) - len(places) - len(summary.failures)) > 0:
         raise InputError(
-            f"The results of {lost} photos are not in {output}. Either the photos changed during "
-            "the run, or its machines do not share that folder. Mend that, and run it again."
+            f"The results of {lost} photos are not in {folder.path}. Either the photos changed "
+            "during the run, or its machines do not share that folder. Mend that, and run it again."
         )
+    if not places:
+        raise InputError(f"No photo could be read, so nothing was written. {summary.failures[0]}")
     for result in kept():
         summary.with_boxes += bool(result["detections"])
         summary.boxes.update(predictor.classes[one["label"]] for one in result["detections"])
-    folder.write("detections.json", coco_json(predictor.classes, kept))
-    report.write(predictor.classes, journal.read(places), summary.failures)
-    for layout in exports:
-        export(layout, folder, predictor.classes, kept)
+    notes = [message.replace(file, short(file)) for file, message in failures.items()]
+    with folder.together():
+        folder.write("detections.json", coco_json(predictor.classes, kept))
+        report.write(predictor.classes, journal.read(places), notes)
+        for layout in exports:
+            export(layout, folder, predictor.classes, kept)
     return summary

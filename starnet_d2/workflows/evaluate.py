@@ -15,9 +15,9 @@ from ..data.records import Record
 from ..engine.trials import fit_trials, run_trials, subset
 from ..engine.weights import new_model
 from ..errors import InputError, listing
-from ..files import PathLike
+from ..files import PathLike, namer
+from ..folder import OutputFolder
 from ..modeling.structures import Features
-from ..output.folder import OutputFolder
 from ..output.labels import Result
 from ..output.report import REPORT_FILES, Report
 from ..output.tables import class_rows, over_draws, table
@@ -78,56 +78,63 @@ def evaluate(
         left_out
     )
     trials = verified_trials(split, [shots], draws, seed)
-    folder = OutputFolder(output, ["results.json", *REPORT_FILES])
-    model = new_model(cfg)
-    fitted = fit_trials(cfg, model, trials)
-    report = Report(folder, cfg, model, fitted[0], MIN_SCORE)
-    shown: list[Result] = []
+    files = [record["file_name"] for part in split for record in part.records]
+    short = namer(files)
+    with OutputFolder(output, ["results.json", *REPORT_FILES]) as folder:
+        folder.protect(files)
+        model = new_model(cfg)
+        fitted = fit_trials(cfg, model, trials)
+        report = Report(folder, cfg, model, fitted[0], MIN_SCORE, short)
+        shown: list[Result] = []
 
-    def observe(record: Record, photo: Features, found: Instances) -> None:
-        if len(shown) * comm.get_world_size() < _MOST_PHOTOS_SHOWN:
-            shown.append(report.result(record["file_name"], photo, found))
+        def observe(record: Record, photo: Features, found: Instances) -> None:
+            if len(shown) * comm.get_world_size() < _MOST_PHOTOS_SHOWN:
+                shown.append(report.result(record["file_name"], photo, found))
 
-    figures = run_trials(cfg, model, trials, fitted, observe)
-    shares = comm.gather(shown)
-    if not comm.is_main_process():
-        return {}
+        figures = run_trials(cfg, model, trials, fitted, observe)
+        shares = comm.gather(shown)
+        if not comm.is_main_process():
+            return {}
 
-    classes, (means, spreads) = split.test.classes, over_draws(figures)
-    keys = [key for key in means if "-" not in key]
-    main = "AP50" if "AP50" in keys else "accuracy"
-    if main == "accuracy":
-        notes.append("The dataset has no boxes, so this is classification.")
-    warnings = {
-        label: _why_near_zero(name, trials[0].supports[label], label, means)
-        for label, name in enumerate(classes)
-        if means.get(f"{main}-{name}", 100) < _NEAR_ZERO
-    }
-    results = {
-        **{key: means[key] for key in keys},
-        "std": {key: spreads[key] for key in keys},
-        "classes": {name: {key: means.get(f"{key}-{name}") for key in keys} for name in classes},
-        "left_out": left_out,
-        "shots": shots,
-        "metric": split.test.metric if main == "AP50" else main,
-        "draws": [
-            {
-                **{key: own[key] for key in keys},
-                "photos_scored": len(trial.test.records),
-                "supports": {
-                    n: [r["file_name"] for r in c] for n, c in zip(classes, trial.supports)
-                },
-            }
-            for trial, own in zip(trials, figures)
-        ],
-    }
-    folder.write("results.json", json.dumps(results, indent=1) + "\n")
-    rows = class_rows(classes, figures)
-    notes.append(f"{shots}-shot; mean ± standard deviation of {draws} support draws.")
-    photos = (result for share in shares for result in share)
-    page = report.write(
-        classes, photos, [*notes, "The photos show the first draw."], rows, warnings
-    )
+        classes, (means, spreads) = split.test.classes, over_draws(figures)
+        keys = [key for key in means if "-" not in key]
+        main = "AP50" if "AP50" in keys else "accuracy"
+        if main == "accuracy":
+            notes.append("The dataset has no boxes, so this is classification.")
+        warnings = {
+            label: _why_near_zero(name, trials[0].supports[label], label, means)
+            for label, name in enumerate(classes)
+            if means.get(f"{main}-{name}", 100) < _NEAR_ZERO
+        }
+        results = {
+            **{key: means[key] for key in keys},
+            "std": {key: spreads[key] for key in keys},
+            "classes": {
+                name: {key: means.get(f"{key}-{name}") for key in keys} for name in classes
+            },
+            "left_out": left_out,
+            "shots": shots,
+            "metric": split.test.metric if main == "AP50" else main,
+            "draws": [
+                {
+                    **{key: own[key] for key in keys},
+                    "photos_scored": len(trial.test.records),
+                    "supports": {
+                        n: [short(r["file_name"]) for r in c]
+                        for n, c in zip(classes, trial.supports)
+                    },
+                }
+                for trial, own in zip(trials, figures)
+            ],
+        }
+        rows = class_rows(classes, figures)
+        notes.append(f"{shots}-shot; mean ± standard deviation of {draws} support draws.")
+        photos = (result for share in shares for result in share)
+        with folder.together():
+            folder.write("results.json", json.dumps(results, indent=1) + "\n")
+            page = report.write(
+                classes, photos, [*notes, "The photos show the first draw."], rows, warnings
+            )
     logger.info(
         "\n".join([table(rows[1:], rows[0]), *notes, *warnings.values(), f"Report: {page}"])
     )

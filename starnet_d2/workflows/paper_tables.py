@@ -12,7 +12,7 @@ from ..data.catalog import import_modules, load_training
 from ..engine.runs import load_trained
 from ..engine.weights import new_model
 from ..files import PathLike
-from ..output.folder import OutputFolder
+from ..folder import OutputFolder
 from ..output.tables import published, table
 from .experiment import train_model
 from .protocols import plan_test
@@ -95,25 +95,28 @@ def paper_table(
         settings += ["EPISODES.TEST.COUNT", 500 if protocol == "detection" else 1000]
     cfg = load_config(config, [*settings, *overrides])
     import_modules(cfg.DATASETS.MODULES)
-    folder = OutputFolder(output, [f"table{number}.md"])
-    test = plan_test(cfg)
-    lines = []
-    for row in rows:
-        logger.info("Table %d: %s", number, row.name)
-        figures = test(_model(row, config, output, overrides))
-        if not comm.is_main_process():
-            continue
-        cells = []
-        for shots, key in columns:
-            interval = figures.get(f"{shots}shot/{key}_95")
-            cells.append(
-                f"{figures[f'{shots}shot/{key}']:.1f}" + (f" ± {interval:.1f}" if interval else "")
-            )
-        lines.append([row.name, "ours: " + ", ".join(cfg.DATASETS.TEST), *cells])
-    for dataset, theirs in published(number).items():
-        lines += [[name, f"paper: {dataset}", *values] for name, values in theirs.items()]
-    text = table(lines, ["method", "source", *(f"{shots}-shot {key}" for shots, key in columns)])
-    if comm.is_main_process():
-        folder.write(f"table{number}.md", text + "\n")
-        logger.info(text)
+    with OutputFolder(output, [f"table{number}.md"]) as folder:
+        test = plan_test(cfg)
+        lines = []
+        for row in rows:
+            logger.info("Table %d: %s", number, row.name)
+            figures = test(_model(row, config, folder.path, overrides))
+            if not comm.is_main_process():
+                continue
+            cells = []
+            for shots, key in columns:
+                interval = figures.get(f"{shots}shot/{key}_95")
+                cells.append(
+                    f"{figures[f'{shots}shot/{key}']:.1f}"
+                    + (f" ± {interval:.1f}" if interval else "")
+                )
+            lines.append([row.name, "ours: " + ", ".join(cfg.DATASETS.TEST), *cells])
+        for dataset, theirs in published(number).items():
+            lines += [[name, f"paper: {dataset}", *values] for name, values in theirs.items()]
+        text = table(
+            lines, ["method", "source", *(f"{shots}-shot {key}" for shots, key in columns)]
+        )
+        if comm.is_main_process():
+            folder.write(f"table{number}.md", text + "\n")
+            logger.info(text)
     return text

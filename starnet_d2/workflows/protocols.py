@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from detectron2.config import CfgNode
@@ -16,6 +15,7 @@ from ..data.records import merge, verified
 from ..engine.episodic import run_episodes
 from ..engine.trials import Figures, Trial, plan_trials, run_trials, subset
 from ..errors import InputError
+from ..folder import OutputFolder
 from ..output.tables import class_table, over_draws, table
 
 logger = logging.getLogger(__name__)
@@ -110,9 +110,14 @@ def plan_test(cfg: CfgNode) -> Callable[[Any], Figures]:
 
 def write_metrics(cfg: CfgNode, figures: Figures, step: int) -> None:
     """Append a line to `metrics.json`, as Detectron2's evaluation hook does."""
-    if figures and comm.is_main_process():
-        Path(cfg.OUTPUT_DIR).mkdir(parents=True, exist_ok=True)
-        writer = JSONWriter(str(Path(cfg.OUTPUT_DIR, "metrics.json")))
+    if not cfg.DATASETS.TEST:
+        return
+    with OutputFolder(cfg.OUTPUT_DIR, []) as folder:
+        if not comm.is_main_process():
+            return
+        if not (folder.path / "metrics.json").exists():
+            folder.adopt("metrics.json", log=True)
+        writer = JSONWriter(str(folder.path / "metrics.json"))
         with EventStorage(step) as storage:
             storage.put_scalars(**figures, smoothing_hint=False)
             writer.write()

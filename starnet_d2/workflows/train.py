@@ -50,5 +50,5 @@ def train(
         *(minutes, len(classes), episodes.WAYS, shots, episodes.QUERIES),
     )
     train_model(cfg, photos, resume)
-    best = Path(output, "model_best.pth")
-    return best if best.is_file() else Path(output, "model_final.pth")
+    best = Path(cfg.OUTPUT_DIR, "model_best.pth")
+    return best if best.is_file() else best.with_name("model_final.pth")

@@ -11,25 +11,49 @@ from types import ModuleType
 from ...errors import InputError, listing
 from ...files import PathLike
 from ..records import Dataset
-from . import coco, cub, folders, imagenet_loc, table, voc, yolo
+from . import coco, cub, cvat, folders, imagenet_loc, label_studio, labelme, table, voc, yolo
 from .collector import Collector
 from .tree import Tree
 
-LAYOUTS: dict[str, ModuleType] = {
+READERS: dict[str, ModuleType] = {
     "coco": coco,
     "voc": voc,
     "yolo": yolo,
     "csv": table,
+    "labelme": labelme,
+    "cvat": cvat,
+    "label-studio": label_studio,
     "cub": cub,
     "imagenet-loc": imagenet_loc,
     "folders": folders,
 }
-_BY_SUFFIX = {".json": coco, ".yaml": yolo, ".yml": yolo, ".csv": table, ".tsv": table}
+#: What a file that is given by its path may be. The first is taken if none recognises it.
+_BY_SUFFIX = {
+    ".json": [coco, label_studio, labelme],
+    ".xml": [voc, cvat],
+    **{suffix: [yolo] for suffix in (".yaml", ".yml", ".data", ".names")},
+    **{suffix: [table] for suffix in (".csv", ".tsv")},
+}
+
+
+def _reader(layout: str) -> ModuleType:
+    if layout not in READERS:
+        raise InputError(f"There is no layout {layout!r}. Choose from {listing(READERS)}.")
+    return READERS[layout]
+
+
+def label_files(tree: Tree, layout: str | None = None) -> dict[str, list[str]]:
+    """The label files of each layout that has any. Empty where folders' names are the labels."""
+    named = {layout: _reader(layout)} if layout else READERS
+    names = [name for name in named if name != "folders"]
+    found = {name: sources for name in names if (sources := READERS[name].find(tree))}
+    if not found and layout is None:
+        folders.refuse_unread_labels(tree)
+    return found
 
 
 def _of_folder(tree: Tree, layout: str | None) -> tuple[ModuleType, list[str]]:
-    names = [layout] if layout else [name for name in LAYOUTS if name != "folders"]
-    found = {name: sources for name in names if (sources := LAYOUTS[name].find(tree))}
+    found = label_files(tree, layout)
     if "imagenet-loc" in found:  # It holds VOC XML, and may come with CSV copies of it.
         found = {"imagenet-loc": found["imagenet-loc"]}
     if len(found) > 1:
@@ -40,19 +64,17 @@ def _of_folder(tree: Tree, layout: str | None) -> tuple[ModuleType, list[str]]:
         )
     if found:
         [(name, sources)] = found.items()
-        return LAYOUTS[name], sources
-    if layout is None and (sources := folders.find(tree)):
+        return READERS[name], sources
+    if layout in (None, "folders") and (sources := folders.find(tree)):
         return folders, sources
     raise InputError(
         f"{tree.root} holds no labels in a layout that can be read "
-        f"({layout or listing(LAYOUTS)}). Check the path."
+        f"({layout or listing(READERS)}). Check the path."
     )
 
 
 def read_dataset(path: PathLike, layout: str | None = None) -> dict[str, Dataset]:
     """The parts ("train", "val", "test", or "all") of a dataset's folder or label file."""
-    if layout is not None and layout not in LAYOUTS:
-        raise InputError(f"There is no layout {layout!r}. Choose from {listing(LAYOUTS)}.")
     location = Path(os.path.abspath(Path(path).expanduser()))
     if location.is_dir():
         tree = Tree(location)
@@ -60,7 +82,9 @@ def read_dataset(path: PathLike, layout: str | None = None) -> dict[str, Dataset
     elif not location.exists():
         raise InputError(f"{path} does not exist. Check the path.")
     elif layout or location.suffix.lower() in _BY_SUFFIX:
-        reader = LAYOUTS[layout] if layout else _BY_SUFFIX[location.suffix.lower()]
+        alone = Tree(location.parent, [str(location)])
+        readers = [_reader(layout)] if layout else _BY_SUFFIX[location.suffix.lower()]
+        reader = next((reader for reader in readers if reader.find(alone)), readers[0])
         tree, sources = Tree(location.parent), [str(location)]
         if not tree.photos and reader is not yolo:  # As in `annotations/instances.json`.
             tree = Tree(location.parent.parent)

@@ -1,6 +1,5 @@
 """Turns what any reader finds into tidy records, so that every layout is tidied alike."""
 
-import math
 import re
 import unicodedata
 from collections import Counter, defaultdict
@@ -8,11 +7,10 @@ from typing import NamedTuple
 
 from detectron2.structures import BoxMode
 
-from ...errors import InputError
+from ...errors import InputError, listing
 from ..photos import Size, read_header
 from ..records import Dataset, Record, fit_to_photo, report_dropped
-
-Box = tuple[float, float, float, float]
+from .shapes import Box, in_fractions, scaled
 
 _UNPRINTABLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x1f\x7f]")
 
@@ -32,14 +30,6 @@ def class_name(text: str) -> str:
     if not name:
         raise ValueError("a class has no name")
     return name
-
-
-def checked_box(x0: float, y0: float, x1: float, y1: float) -> Box:
-    if not math.isfinite(x0 + y0 + x1 + y1):
-        raise ValueError("a box has a coordinate that is not a finite number")
-    if x0 > x1:
-        x0, x1 = x1, x0
-    return (x0, y0, x1, y1) if y0 <= y1 else (x0, y1, x1, y0)
 
 
 def _upright(box: Box, orientation: int, size: Size) -> Box:
@@ -94,13 +84,28 @@ class Collector:
                 ]
         self._parts[part].setdefault(photo, []).extend(things)
 
+    def drop_boxless(self, shape: str) -> None:
+        self.dropped[f"shapes of the type {shape}, which have no extent"] += 1
+
+    def _scale_fractions(self) -> None:
+        """Boxes that all lie within the first pixel are in fractions of their photos."""
+        photos = [photo for part in self._parts.values() for photo in part.items()]
+        if all(in_fractions(t.box) for _, things in photos for t in things if t.box):
+            for photo, things in photos:
+                size = self._sizes[photo][::-1]
+                things[:] = [t._replace(box=t.box and scaled(t.box, *size)) for t in things]
+
     def finish(self) -> dict[str, Dataset]:
         """Each part as a dataset. Classes are the names in use, sorted; photos are sorted too."""
+        self._scale_fractions()
         for photos in self._parts.values():
             self._drop_empty_boxes(photos)
         names = Counter(t.name for part in self._parts.values() for ts in part.values() for t in ts)
         if not names:
-            raise InputError(f"{self.name} holds no labelled photo. Check the path and the export.")
+            dropped = f" (dropped: {listing(self.dropped)})" if self.dropped else ""
+            raise InputError(
+                f"{self.name} holds no labelled photo{dropped}. Check the path and the export."
+            )
         spellings = _usual_spellings(names)
         classes = sorted(set(spellings.values()))
         labels = {name: label for label, name in enumerate(classes)}

@@ -3,7 +3,8 @@
 import os
 from pathlib import Path
 
-from .collector import Collector, Thing, checked_box, class_name
+from .collector import Collector, Thing, class_name
+from .shapes import sized
 from .tree import Tree, parsing, read_lines
 
 
@@ -24,8 +25,7 @@ def read(tree: Tree, sources: list[str], collector: Collector) -> None:
     for_training = _by_photo(split) if split.is_file() else {}
     for number, name in _by_photo(listed).items():
         with parsing(str(source), "CUB labels"):
-            x, y, width, height = map(float, boxes[number].split())
-            box = checked_box(x, y, x + width, y + height)
+            box = sized(*boxes[number].split())
         photo = tree.photo(name, str(listed))
         part = {"1": "train", "0": "test"}.get(for_training.get(number, ""), "all")
         collector.add(part, photo, [Thing(class_name(Path(photo).parent.name), box)])

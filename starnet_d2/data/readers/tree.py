@@ -1,5 +1,6 @@
 """A dataset's files, listed once, and the photo that a label file means by a name."""
 
+import difflib
 import os
 import re
 import unicodedata
@@ -8,15 +9,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
+from xml.etree.ElementTree import Element
+
+from defusedxml import ElementTree, EntitiesForbidden
 
 from ...errors import InputError, listing
-from ..photos import is_photo, walk
+from ..listing import is_photo, photos_among, walk
 
 MAX_LABEL_BYTES = 2 * 1024**3
 
 _PARTS = {
     **dict.fromkeys(("train", "training", "trainval"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("val", "valid", "validation", "validate", "dev", "eval"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
 
@@ -26,8 +30,16 @@ def part_named(name: str) -> str | None:
     return next((_PARTS[w] for w in re.findall("[a-z]+", name.lower()) if w in _PARTS), None)
 
 
-def is_part_folder(name: str) -> bool:
-    return name.lower().rstrip("0123456789") in _PARTS
+def is_part_name(name: str) -> bool:
+    """Whether a name is a part's and nothing more, like `Valid`, `train2017` or `obj_test_data`."""
+    return re.sub(r"^obj_|_data$|[-_]?set$|\d+$", "", name.lower()) in _PARTS
+
+
+def known_part(name: str) -> str | None:
+    """The part that a label file names. None where it names no part, as CVAT's `default` does."""
+    if not part_named(name) and name.lower() not in ("", "default", "all"):
+        raise ValueError(f"the part {name!r} is not known. Call it train, val or test")
+    return part_named(name)
 
 
 def _key(name: str) -> str:
@@ -45,10 +57,17 @@ class Tree:
 
     @cached_property
     def photos(self) -> list[str]:
-        return [file for file in self.files if is_photo(file)]
+        return photos_among(self.files, self.root)
 
     def ending(self, *endings: str) -> list[str]:
         return [file for file in self.files if file.lower().endswith(endings)]
+
+    @staticmethod
+    def start(file: str) -> str:
+        """Enough of a file to tell its layout by."""
+        with open(file, "rb") as content:
+            start = content.read(1 << 16).replace(b"\0", b"")
+        return start.decode("ascii", "ignore").lstrip()
 
     def steps(self, file: str) -> tuple[str, ...]:
         """The folders from the root down to a file, and then its name."""
@@ -57,7 +76,7 @@ class Tree:
     def part_of(self, file: str) -> str:
         """The part that a file's folders name, or else "all"."""
         folders = self.steps(file)[:-1]
-        return next((part_named(f) or "all" for f in folders if is_part_folder(f)), "all")
+        return next((part_named(f) or "all" for f in folders if is_part_name(f)), "all")
 
     def one_for_each_part(self, sources: list[str]) -> dict[str, str]:
         """Label files by the part that their folder or name gives."""
@@ -74,7 +93,7 @@ class Tree:
         return parts
 
     @cached_property
-    def _by_stem(self) -> dict[str, list[str]]:
+    def stems(self) -> dict[str, list[str]]:
         photos = defaultdict(list)
         for photo in self.photos:
             photos[_key(photo.rpartition(os.sep)[2].rpartition(".")[0])].append(photo)
@@ -88,7 +107,7 @@ class Tree:
         """
         steps = _key(name.strip()).split("/")
         stem = steps[-1].rpartition(".")[0] if is_photo(steps[-1]) else steps[-1]
-        found = self._by_stem.get(stem, [])
+        found = self.stems.get(stem, [])
         if len(found) < 2:
             return found[0] if found else None
         part = part_named(os.path.basename(source)) or self.part_of(source)
@@ -116,11 +135,20 @@ class Tree:
     def photo(self, name: str, source: str) -> str:
         found = self.find_photo(name, source)
         if found is None:
+            near = difflib.get_close_matches(Path(_key(name)).stem, self.stems, 1)
+            hint = f"The nearest name is {Path(self.stems[near[0]][0]).name}. " if near else ""
             raise InputError(
                 f"{source} names the photo {name!r}, which is nowhere below {self.root}. "
-                "Add the photo, or remove its labels."
+                f"{hint}Add or rename the photo, or remove its labels."
             )
         return found
+
+    def twin(self, source: str, stated: str) -> str:
+        """The photo of a label file that is for one photo alone.
+
+        Renaming a pair of files leaves the old name inside, so the file's own name comes first.
+        """
+        return self.find_photo(Path(source).stem, source) or self.photo(stated, source)
 
 
 def read_bytes(path: str, most: int = MAX_LABEL_BYTES) -> bytes:
@@ -138,6 +166,16 @@ def read_text(path: str, most: int = MAX_LABEL_BYTES) -> str:
 
 def read_lines(path: str) -> list[str]:
     return [line for raw in read_text(path).splitlines() if (line := raw.strip())]
+
+
+def parse_xml(path: str, tag: str, most: int) -> Element:
+    try:
+        root = ElementTree.fromstring(read_bytes(path, most).lstrip())
+    except EntitiesForbidden:
+        raise ValueError("it declares XML entities, which are never expanded") from None
+    if root.tag != tag:
+        raise ValueError(f"its root is <{root.tag}>, not <{tag}>")
+    return root
 
 
 @contextmanager

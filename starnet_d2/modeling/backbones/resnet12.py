@@ -66,19 +66,22 @@ class Block(nn.Module):
 @BACKBONE_REGISTRY.register()
 class ResNet12(Backbone):
     @configurable
-    def __init__(self, *, widths: Sequence[int], strides: Sequence[int], dropout: float) -> None:
+    def __init__(
+        self, *, widths: Sequence[int], strides: Sequence[int], dropout: float, projection: int
+    ) -> None:
         super().__init__()
         inputs = [3, *widths]
-        blocks = (Block(i, w, s, dropout) for i, w, s in zip(inputs, widths, strides))
+        blocks: list[nn.Module] = [Block(*sizes, dropout) for sizes in zip(inputs, widths, strides)]
+        if projection:
+            blocks.append(nn.Conv2d(widths[-1], projection, 1))
         self.blocks = nn.Sequential(*blocks).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._out_features = ["cells"]
-        self._out_feature_channels = {"cells": widths[-1]}
+        self._out_feature_channels = {"cells": projection or widths[-1]}
         self._out_feature_strides = {"cells": int(torch.tensor(strides).prod())}
 
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: ShapeSpec) -> dict[str, Any]:
-        resnet = cfg.MODEL.RESNET12
-        return {"widths": resnet.WIDTHS, "strides": resnet.STRIDES, "dropout": resnet.DROPOUT}
+        return {key.lower(): value for key, value in cfg.MODEL.RESNET12.items()}
 
     def forward(self, x: Tensor) -> dict[str, Tensor]:
         return {"cells": self.blocks(x.contiguous(memory_format=torch.channels_last))}

@@ -1,0 +1,43 @@
+"""LabelMe: a JSON file of shapes and flags for each photo."""
+
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+from .collector import Collector, Thing, class_name
+from .shapes import Box, around, centred
+from .tree import Tree, parsing, read_bytes
+
+#: Their points lie on their outline, or for a mask at its corners.
+_OUTLINES = ("rectangle", "oriented_rectangle", "rotation", "polygon", "line", "linestrip", "mask")
+
+
+def find(tree: Tree) -> list[str]:
+    return [file for file in tree.ending(".json") if '"shapes"' in tree.start(file)]
+
+
+def _box(kind: str, points: list[Any]) -> Box:
+    if kind == "circle":
+        (x, y), edge = points
+        return centred(x, y, *[2 * math.dist((x, y), edge)] * 2)
+    if kind not in _OUTLINES:
+        raise ValueError(f"the shape type {kind!r} is not known")
+    return around(points)
+
+
+def read(tree: Tree, sources: list[str], collector: Collector) -> None:
+    for source in sources:
+        with parsing(source, "LabelMe JSON"):
+            content = json.loads(read_bytes(source))
+            things = [Thing(class_name(n)) for n, on in (content.get("flags") or {}).items() if on]
+            for shape in content["shapes"]:
+                kind = shape.get("shape_type") or "polygon"
+                if kind in ("point", "points"):
+                    collector.drop_boxless(kind)
+                    continue
+                box = _box(kind, shape["points"])
+                things.append(Thing(class_name(shape["label"]), box, bool(shape.get("difficult"))))
+            size = int(content.get("imageHeight") or 0), int(content.get("imageWidth") or 0)
+            photo = tree.twin(source, content.get("imagePath") or Path(source).stem)
+        collector.add(tree.part_of(source), photo, things, size)
