@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .conda/bin
 
-.PHONY: env demo test lint bench wheel
+.PHONY: env demo test test-gpu lint bench wheel
 
 env: .conda/.installed
 
@@ -14,7 +14,7 @@ env: .conda/.installed
 
 .conda/.installed: .conda/.solved setup.py
 	@# Detectron2's metadata pins an old black, which it never imports and pip would complain of.
-	$(BIN)/python -m pip install --quiet --no-warn-conflicts --root-user-action ignore --no-build-isolation --editable ".[text]"
+	$(BIN)/python -m pip install --quiet --no-warn-conflicts --root-user-action ignore --no-build-isolation --editable ".[text,formats,export]"
 	@# Unlike conda, rattler leaves libraries uncompiled, which would slow every start.
 	PYTHONDONTWRITEBYTECODE= $(BIN)/python -c "import starnet_d2.cli.commands, timm"
 	touch $@
@@ -24,6 +24,11 @@ demo: env
 
 test: env
 	$(BIN)/python -m pytest
+
+test-gpu: env
+	$(BIN)/python -c "import torch; assert torch.cuda.is_available(), 'PyTorch finds no GPU.'"
+	$(BIN)/python -m pytest tests/test_gpu.py tests/test_plugin.py
+	$(BIN)/python benchmarks/device.py
 
 lint: env
 	$(BIN)/ruff check .

@@ -9,10 +9,13 @@ dependencies:
   - scipy
   - scikit-learn
   - defusedxml
+  - av
+  - onnx
   - pip
   # The demo's photos
   - scikit-image
   # Tests and checks
+  - onnxruntime
   - pytest
   - hypothesis
   - selenium

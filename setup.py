@@ -2,7 +2,9 @@ from pathlib import Path
 
 from setuptools import find_packages, setup
 
-# Detectron2's makers publish nothing on PyPI, so it is not listed: install it first.
+# Detectron2's makers publish nothing on PyPI, so it is not listed: install it first. Nor are
+# PyTorch and Pillow, which it brings, as an upgrade of either can break it. The extras may raise
+# Pillow or replace OpenCV.
 setup(
     name="starnet_d2",
     version="0.1.0",
@@ -14,17 +16,14 @@ setup(
     packages=[*find_packages(include=["starnet_d2*"]), "starnet_d2.configs"],
     package_dir={"starnet_d2": "starnet_d2", "starnet_d2.configs": "configs"},
     package_data={
-        "starnet_d2": ["py.typed", "assets/*"],
+        "starnet_d2": ["py.typed", "assets/*", "assets/report/*"],
         "starnet_d2.configs": ["*.yaml", "*/*.yaml"],
     },
     install_requires=[
-        "torch>=2.6",
+        "av",
         "timm>=1.0.15",
         "scipy",
         "scikit-learn",
-        "pillow>=10.1",
-        "pillow-heif",
-        "opencv-python-headless",
         "defusedxml",
         "filelock",
         "safetensors",
@@ -32,6 +31,10 @@ setup(
         "tabulate",
         "tqdm",
     ],
-    extras_require={"text": ["transformers"]},
+    extras_require={
+        "text": ["transformers"],
+        "formats": ["pillow-heif", "opencv-python-headless"],
+        "export": ["onnx"],
+    },
     entry_points={"console_scripts": ["starnet-d2 = starnet_d2.cli:main"]},
 )

@@ -22,7 +22,7 @@ from starnet_d2.engine.predictor import detector_config
 from starnet_d2.engine.weights import new_model
 from starnet_d2.evaluation import build_evaluator
 from starnet_d2.logs import start_logging
-from starnet_d2.modeling.structures import Examples
+from starnet_d2.modeling.photo import Examples
 from starnet_d2.output.tables import over_draws, table
 from starnet_d2.workflows.compose import encode_samples, fit_and_measure
 

@@ -23,20 +23,20 @@ from starnet_d2 import StarNetPredictor, load_config
 from starnet_d2.data.catalog import load_split
 from starnet_d2.data.episodes import EpisodeSampler, draw_supports
 from starnet_d2.data.readers import read_dataset
-from starnet_d2.engine.encoding import encode_once
-from starnet_d2.engine.episodic import run_episodes
 from starnet_d2.engine.predictor import detector_config
 from starnet_d2.engine.weights import new_model
 from starnet_d2.errors import exit_on_error
+from starnet_d2.evaluation.encoding import read_supports
+from starnet_d2.evaluation.episodic import run_episodes
 from starnet_d2.folder import OutputFolder
 from starnet_d2.logs import start_logging
 from starnet_d2.modeling.scorers.star import StarScorer
-from starnet_d2.modeling.structures import Examples, Features
+from starnet_d2.modeling.structures import Features
 from starnet_d2.output.report import Report
 from starnet_d2.output.tables import table
 from starnet_d2.presets import MIN_SCORE, PRESETS
 
-PAPER = "starnet_voc_5shot.yaml"
+PAPER = "paper/starnet_voc_5shot.yaml"
 
 #: What was timed, its seconds, the yardstick, and the yardstick's seconds.
 Row = tuple[str, float, str, float | None]
@@ -50,9 +50,13 @@ def head_seconds(side: int, shots: int, precision: str, queries: int = 20) -> fl
     grids = torch.randn(
         5 * shots + queries, side, side, 640, generator=torch.Generator().manual_seed(0)
     )
-    photos = [Features(grid, (side, side)) for grid in grids]
-    examples = Examples([photos[way * shots : (way + 1) * shots] for way in range(5)])
-    return seconds(lambda: scorer.match(photos[-queries:], scorer.fit(examples)), 7) / queries
+    photos = list(map(Features, grids))
+    labels = torch.arange(5).repeat_interleave(shots)
+
+    def run() -> None:
+        scorer.match(photos[-queries:], scorer.supports(photos[:-queries], labels, 5))
+
+    return seconds(run, 7) / queries
 
 
 def head(_: Path) -> Iterator[Row]:
@@ -87,12 +91,12 @@ def per_photo(
 ) -> float:
     """From the file to its boxes and its entry in the report."""
     folder = OutputFolder(scratch / "report", []).__enter__()
-    report = Report(folder, predictor.cfg, predictor.model, predictor.fitted, MIN_SCORE, str)
+    report = Report(folder, predictor.fitted, MIN_SCORE, str)
 
     def run() -> None:
         for file, result in zip(files, predictor.stream(files, report.lowest_score)):
             assert isinstance(result, tuple)
-            report.result(file, result[0], result[1]["instances"])
+            report.result(file, *result)
 
     return seconds(run, repeats) / len(files)
 
@@ -149,7 +153,7 @@ def detector(scratch: Path) -> Iterator[Row]:
 
 
 def classes(scratch: Path) -> Iterator[Row]:
-    """Each of VOC's classes stands in five times: every class has look-alikes, the costly case."""
+    """Each of VOC's classes stands in five times, so that every class has look-alikes."""
     few, files = voc_photos()
     voc = load_split("voc_2007_val_all1").support
     many = {
@@ -157,14 +161,12 @@ def classes(scratch: Path) -> Iterator[Row]:
         for name, own in zip(voc.classes, draw_supports(voc, 25, 0))
         for part in range(5)
     }
-    paper = load_config(PAPER, ["MODEL.STARNET.SHORTLIST", 10])
-    for name, cfg in (("default", detector_config()), ("ResNet-12 with a shortlist", paper)):
-        times = []
-        for supports in (many, few):
-            predictor = StarNetPredictor(cfg)
-            predictor.add_classes(supports)
-            times.append(per_photo(predictor, files, scratch))
-        yield f"{name}, a photo, 100 classes", times[0], "5 classes", times[1]
+    times = []
+    for supports in (many, few):
+        predictor = StarNetPredictor()
+        predictor.add_classes(supports)
+        times.append(per_photo(predictor, files, scratch))
+    yield "default, a photo, 100 classes", times[0], "5 classes", times[1]
 
 
 def episodes(_: Path) -> Iterator[Row]:
@@ -175,7 +177,7 @@ def episodes(_: Path) -> Iterator[Row]:
         drawn = list(map(EpisodeSampler(dataset, 5, shots, 5), range(500)))
         if shots == 1:
             used = [record for one in drawn for record in one.supports + one.queries]
-            passes = seconds(partial(encode_once, cfg, model, used, "Encoding", id), 1, False)
+            passes = seconds(partial(read_supports, cfg, model, used, "Encoding"), 1, False)
         ours = seconds(partial(run_episodes, cfg, model, [drawn], True), 1, False)
         yield f"ResNet-12, 500 {shots}-shot episodes", ours, "encoding their photos", passes
 

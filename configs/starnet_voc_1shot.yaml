@@ -1,4 +1,4 @@
-_BASE_: Base-StarNet.yaml
+_BASE_: Base-Distilled.yaml
 DATASETS:
   TRAIN: ("voc_trainval_base1",)
   TEST: ("voc_2007_test_novel1",)

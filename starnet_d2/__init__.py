@@ -13,10 +13,12 @@ if TYPE_CHECKING:
     from .engine.predictor import StarNetPredictor as StarNetPredictor
     from .errors import InputError as InputError
     from .workflows.compose import compose as compose
+    from .workflows.experiment import StarNetTrainer as StarNetTrainer
 
 _MODULES = {
     "InputError": "errors",
     "StarNetPredictor": "engine.predictor",
+    "StarNetTrainer": "workflows.experiment",
     "add_starnet_config": "config",
     "compose": "workflows.compose",
     "load_config": "config",

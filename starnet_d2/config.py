@@ -14,26 +14,53 @@ from . import tfa as tfa
 from .data.catalog import register_builtins
 from .errors import InputError
 from .files import PathLike
+from .modeling.precision import default_device
 
 _PACKAGE = Path(__file__).parent
 # The wheel carries the configs inside the package; a checkout keeps them beside it.
 CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 
+if torch.__version__ < "2.6":  # Earlier ones can run code as they load a file.
+    raise InputError("starnet_d2 needs PyTorch 2.6 or later. Upgrade it, and rebuild Detectron2.")
 register_builtins()
 PathManager.set_logging(False)  # iopath's telemetry only ever prints a traceback.
 
 
+#: Keys of format version 1 that no longer do anything. Files that were stored with them still open.
+RETIRED_KEYS = (
+    *(f"MODEL.BOXES.{key}" for key in ("CLOSURE", "SPREAD", "SMALL", "OVERSIZE", "RIVALRY")),
+    *(f"MODEL.BOXES.{key}" for key in ("OVERLAP", "NESTING", "POLISH")),
+    *(f"MODEL.PROTOTYPE.{key}" for key in ("OWN_STATISTICS", "OBJECTNESS", "AGREEMENT", "NOVELTY")),
+    *(f"MODEL.PROTOTYPE.{key}" for key in ("ZOOM", "LOOK_ALIKE", "LOOK_SIZE", "MIDPOINT")),
+    *("MODEL.DINOV2.ATTENTION_LAYERS", "MODEL.DINOV2.MIRROR", "MODEL.STARNET.SHORTLIST"),
+)
+
+
 def add_starnet_config(cfg: CfgNode) -> None:
     """Add our keys to a Detectron2 config. The defaults are the paper's."""
-    cfg.MODEL.DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+    for key in RETIRED_KEYS:
+        if not cfg.key_is_deprecated(key):
+            cfg.register_deprecated_key(key)
+    cfg.MODEL.DEVICE = default_device()
     # "bfloat16", "float32", or "auto": bfloat16 where the hardware computes in it.
     cfg.MODEL.PRECISION = "auto"
+
+    # What a model detects if it is given no supports: a folder, a dataset or a saved detector.
+    cfg.MODEL.SUPPORTS = ""
+    # The classes whose cells the weights remember. `starnet-d2 train` fills it in.
+    cfg.MODEL.LEARNED_CLASSES = ()
+
+    # For the backbone "Timm": its last STAGES are projected to this many channels.
+    cfg.MODEL.TIMM = CfgNode({"NAME": "resnet50.a1_in1k", "STAGES": 2, "PROJECTION": 256})
 
     resnet = cfg.MODEL.RESNET12 = CfgNode()
     resnet.WIDTHS = (64, 160, 320, 640)
     resnet.STRIDES = (2, 2, 2, 1)
     resnet.DROPOUT = 0.1
     resnet.PROJECTION = 0  # The channels of a last 1x1 convolution. 0: none.
+    # To start from: "distilled", which we ship, or a file from tools/distil_resnet12.py.
+    resnet.WEIGHTS = ""
+    resnet.FROZEN = 0  # This many blocks stay as they are in training.
 
     star = cfg.MODEL.STARNET = CfgNode()
     star.SCORER = "StarScorer"
@@ -46,42 +73,44 @@ def add_starnet_config(cfg: CfgNode) -> None:
     star.DETACH_EVIDENCE = False  # True: stage two's loss does not reach the votes.
     star.SEPARATE_BACKBONE = False  # True: stage two has a backbone of its own.
     star.SELF_SIMILARITY = True  # False: box the back-projection as it is.
-    star.SHORTLIST = 0  # The classes matched with a photo; more below five shots. 0: all.
     star.LABEL_SMOOTHING = 0.1
     star.LINEAR_CLASSES = 200  # At least the training classes, for LinearlyTrainedStarScorer.
 
     boxes = cfg.MODEL.BOXES = CfgNode()
-    # Without regions, a heatmap is blurred, cut, and its boxes shrunk.
+    # "votes", "cut", or "auto": votes where the backbone has a vote head.
+    boxes.DECODER = "auto"
+    # To cut, a heatmap is blurred and cut at a level, and its boxes are shrunk.
     boxes.BLUR = 0.7  # In cells.
     boxes.LEVEL = 0.45  # A share of its maximum.
     boxes.SHRINK = 0.78
-    # With regions, each is rated by its mean heat and by these.
-    boxes.CLOSURE = 1.8  # Against parts.
-    boxes.SPREAD = 1.9  # Against groups.
-    boxes.SMALL = 2.5  # A region of this many cells keeps half its rating.
-    boxes.OVERSIZE = 6.0  # In one fixed scene, against regions larger than the supports'.
-    boxes.RIVALRY = 1.0  # Against a class that is not the region's hottest.
-    boxes.OVERLAP = 0.45  # The IoU at which the weaker of two boxes goes.
-    boxes.NESTING = 0.75  # The factor on a region inside or around a better one.
-    boxes.POLISH = True  # False: edges stay on the grid.
+
+    votes = cfg.MODEL.VOTES = CfgNode()
+    # From tools/make_vote_head.py. Empty: ours for DINOv2. "distilled": ours for that ResNet-12.
+    votes.WEIGHTS = ""
+    votes.OVERLAP = 0.5  # The IoU from which two votes, or two boxes, are of one object.
+    votes.NESTING = 0.8  # The share from which a box inside another is its part. 1: never.
+    votes.MARGIN = 0.2  # In cells, around each vote.
+    votes.SMALL = 2.0  # The side, in cells, at which a candidate's quality is halved.
+    votes.MIDPOINT = 1.0  # A box scores 0.5 at this times the square of what the supports get.
+    votes.TUNING_STEPS = 200  # On the user's boxes, where 25 photos have some. 0: none.
+
+    # A candidate's log odds of being a support's object are these weights times:
+    locator = cfg.MODEL.LOCATOR = CfgNode()
+    locator.QUALITY = 2.0  # the log of its quality;
+    locator.AGREEMENT = 9.0  # its likeness to objects in the class's other photos;
+    locator.RIVALRY = 4.0  # the log of how unlike it is to all in other classes' photos.
 
     dinov2 = cfg.MODEL.DINOV2 = CfgNode()
     dinov2.NAME = "vit_small_patch14_reg4_dinov2.lvd142m"
     dinov2.WEIGHTS = ""  # A local file. Empty: download on first use.
-    dinov2.ATTENTION_LAYERS = (8, 10, 11)  # Those that regions come from. Empty: no regions.
-    dinov2.MIRROR = False  # True: average with a second pass, over the mirrored photo.
 
     prototype = cfg.MODEL.PROTOTYPE = CfgNode()
     prototype.STATISTICS = ""  # From tools/fit_statistics.py. Empty: those that we ship.
-    prototype.OWN_STATISTICS = True  # Blend in the statistics of the user's photos.
-    prototype.OBJECTNESS = True
-    prototype.AGREEMENT = 17.0  # How much it counts that a class's supports share a region.
-    prototype.NOVELTY = 15.0  # In one fixed scene, how much it counts that other classes lack it.
-    prototype.ZOOM = 1.5  # Where the supports' objects are small, photos are enlarged this much.
-    prototype.LOOK_ALIKE = 0.8  # Classes with a higher cosine get a second look. 2: never.
-    prototype.LOOK_SIZE = 168
-    prototype.MIDPOINT = 0.148  # The rating that scores 0.5.
-    prototype.ADAPTER = False  # A trainable correction to the frozen features.
+    prototype.PENALTY = 0.01  # On the squared length of a class's weights.
+    prototype.BACKGROUND = 0.5  # The weight of the supports' other cells, their objects' being 1.
+    prototype.ORDINARY = 1.0  # The weight of cells drawn from the statistics.
+    prototype.UNWANTED = 0.3  # The weight of what is mistaken for a class.
+    prototype.ADAPTER = False  # The correction to the features in weights trained by 0.1.0.
 
     cfg.MODEL.COMPOSER = CfgNode({"SIZE": 168})  # The side of the squares that it classifies.
 
@@ -89,8 +118,9 @@ def add_starnet_config(cfg: CfgNode) -> None:
     cfg.MODEL.BACKBONE.FREEZE = False
     cfg.MODEL.PROPOSAL_GENERATOR.FREEZE = False
     cfg.MODEL.ROI_HEADS.FREEZE_FEAT = False
-    cfg.MODEL.ROI_HEADS.OUTPUT_LAYER = "FastRCNNOutputLayers"  # Or "CosineSimOutputLayers".
-    cfg.MODEL.ROI_HEADS.COSINE_SCALE = 20.0
+    # Or "CosineSimOutputLayers", or "FreeCosineOutputLayers", whose rows keep their length.
+    cfg.MODEL.ROI_HEADS.OUTPUT_LAYER = "FastRCNNOutputLayers"
+    cfg.MODEL.ROI_HEADS.COSINE_SCALE = 20.0  # -1: learned.
 
     baseline = cfg.MODEL.TFA = CfgNode()
     baseline.SHOTS = 0  # Fine-tune on this many of each class. 0: train on every photo.
@@ -106,8 +136,13 @@ def add_starnet_config(cfg: CfgNode) -> None:
     cfg.INPUT.SIZE = 84  # The long side, or both sides without KEEP_ASPECT.
     cfg.INPUT.KEEP_ASPECT = False
     cfg.INPUT.SIZE_MULTIPLE = 1
+    # With KEEP_ASPECT, a photo is enlarged until objects like the supports' measure this share
+    # of SIZE. 0: never.
+    cfg.INPUT.LEAST_OBJECT = 0.0
+    # Each class is also learned from a mosaic of its objects, of this share of SIZE. 0: none.
+    cfg.INPUT.MOSAIC = 0.0
     cfg.INPUT.TRAIN_SIZE = 0  # The side of the square training crops. 0: SIZE.
-    cfg.INPUT.MIN_CROP_AREA = 0.6
+    cfg.INPUT.MIN_CROP_AREA = 0.3
     cfg.INPUT.COLOUR_JITTER = 0.4
 
     cfg.DATASETS.MODULES = ()  # Imported in every process, to register your datasets.
@@ -129,6 +164,9 @@ def add_starnet_config(cfg: CfgNode) -> None:
     test.WAYS = 5
     test.QUERIES = 5  # For each class, as in training.
     test.COUNT = 500
+
+    # For tools/make_vote_head.py: this many batches of scenes are made, and then repeated.
+    cfg.SCENES = CfgNode({"BATCHES": 2500, "CACHE_GB": 24.0})
 
     cfg.SOLVER.OPTIMIZER = "SGD"  # Or "AdamW".
     cfg.SOLVER.STEP_FACTORS = ()  # The learning rate's factor after each of STEPS. Empty: GAMMA.

@@ -4,10 +4,22 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
 
 
 class InputError(ValueError):
     """Something that the user gave is unusable. The message names it and the remedy."""
+
+
+def optional(module: str, extra: str, what: str) -> Any:
+    """A library that only one of our extras installs."""
+    try:
+        return import_module(module)
+    except ImportError:
+        raise InputError(
+            f'{what} needs {module}. Run pip install ".[{extra}]" in a clone of starnet_d2.'
+        ) from None
 
 
 def listing(names: Iterable[object], most: int = 20) -> str:

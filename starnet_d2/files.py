@@ -13,7 +13,7 @@ from .errors import InputError
 
 PathLike = str | os.PathLike[str]
 
-FORMAT_VERSIONS = {"checkpoint": 1, "detector": 1, "composer": 1}
+FORMAT_VERSIONS = {"checkpoint": 1, "detector": 2, "composer": 2}
 _USES = {
     "checkpoint": "Give it as --weights.",
     "detector": "Give it as SUPPORT, without --pairs.",
@@ -96,9 +96,9 @@ def load_tensors(path: PathLike) -> dict[str, Any]:
             "Check the path, or copy the file again."
         )
     kind, version = content.get("kind"), content.get("format_version")
-    if kind in list(FORMAT_VERSIONS) and version != FORMAT_VERSIONS[kind]:
+    if kind in list(FORMAT_VERSIONS) and version not in range(1, FORMAT_VERSIONS[kind] + 1):
         raise InputError(
-            f"{path} has format version {version}, and this release reads "
+            f"{path} has format version {version}, and this release reads up to "
             f"{FORMAT_VERSIONS[kind]}. Upgrade starnet_d2."
         )
     return content

@@ -89,7 +89,7 @@ class OutputFolder:
     def protect(self, inputs: Iterable[PathLike | None]) -> None:
         """Refuse if any of these files, which the run reads, is one that it would replace."""
         places = tuple(os.path.join(os.path.realpath(self.path / n), "") for n in self._names)
-        for file in filter(None, inputs):
+        for file in (file for file in inputs if file):
             if os.path.join(os.path.realpath(os.path.expanduser(file)), "").startswith(places):
                 raise InputError(
                     f"{file} is an input, and lies where this run writes its output. Choose "
@@ -142,7 +142,8 @@ class OutputFolder:
         if self._waiting is not None:
             yield
             return
-        self._waiting = waiting = {}
+        waiting: dict[str, Path] = {}
+        self._waiting = waiting
         try:
             yield
             self.check(waiting)

@@ -1,7 +1,7 @@
 """The choices that the command line lists, kept here so that `--help` imports nothing heavy."""
 
 #: Configs in `configs/pretrained/`.
-PRESETS = ("fast", "default", "accurate")
+PRESETS = ("fast", "default")
 #: The keys of `data.readers.READERS`.
 LAYOUTS = (
     *("coco", "voc", "yolo", "csv", "labelme", "cvat", "label-studio"),

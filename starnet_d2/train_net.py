@@ -22,7 +22,8 @@ def main() -> None:
     args = default_argument_parser().parse_args()
     url = args.dist_url if args.num_machines > 1 else "auto"
     with exit_on_error():
-        launch(partial(run, args), args.num_gpus, args.num_machines, args.machine_rank, url)
+        device = load_config(args.config_file, args.opts).MODEL.DEVICE
+        launch(partial(run, args), device, args.num_gpus, args.num_machines, args.machine_rank, url)
 
 
 if __name__ == "__main__":

@@ -75,7 +75,7 @@ def scene_supports(novel_scenes, tmp_path_factory):
 @pytest.fixture(scope="session")
 def small():
     """Overrides that make the pretrained detector quick."""
-    return ["INPUT.SIZE", 140, "MODEL.PROTOTYPE.ZOOM", 1.0, "MODEL.PROTOTYPE.LOOK_SIZE", 70]
+    return ["INPUT.SIZE", 140, "MODEL.VOTES.TUNING_STEPS", 40]
 
 
 @pytest.fixture(scope="session")

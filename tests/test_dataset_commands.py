@@ -2,13 +2,18 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from conftest import TINY
 from detectron2.structures import pairwise_iou
+from PIL import Image
 
 from starnet_d2 import StarNetPredictor
+from starnet_d2.data.catalog import load_split
 from starnet_d2.data.listing import list_photos
+from starnet_d2.data.scenes import NOVEL, write_scenes
+from starnet_d2.engine.predictor import detector_config
 from starnet_d2.workflows.paper_tables import paper_table
 
 SAMPLES = ["exports/coco", "exports/roboflow_chess", "exports/labelimg_cards", "VOC2007"]
@@ -27,18 +32,7 @@ def test_evaluate_and_train_run_on_real_exports_as_they_are(cli, shared, tmp_pat
     assert 0 <= figures["AP"] <= figures["AP50"] <= figures["AP30"] <= 100
     assert len(figures["draws"]) == 2 and len(figures["classes"]) > 1
     assert (tmp_path / "report.html").is_file()
-    short = (
-        "--set",
-        "SOLVER.MAX_ITER",
-        2,
-        "--set",
-        "INPUT.TRAIN_SIZE",
-        56,
-        "--set",
-        "EPISODES.VAL.COUNT",
-        1,
-    )
-    status, printed = cli("train", shared / sample, "--output", tmp_path / "model", *short)
+    status, printed = cli("train", shared / sample, "--output", tmp_path / "model")
     assert status == 0 and Path(printed.split("--weights ")[1].split()[0]).is_file()
 
 
@@ -72,11 +66,26 @@ def test_without_boxes_it_classifies(cli, scene_supports, tmp_path):
     assert results(tmp_path)["accuracy"] > 50 and "AP50" not in results(tmp_path)
 
 
-@pytest.mark.parametrize("backbone", ["pretrained", "resnet12"])
+def test_training_on_many_photos_mends_a_support_that_shows_two_things(cli, tmp_path):
+    scenes = write_scenes(tmp_path / "scenes", NOVEL[:3], 10, 3)
+    assert "4 rounds" in cli("train", scenes, "--output", tmp_path / "model")[1]
+    weights = tmp_path / "model/model_final.pth"
+    assert b"JFIF" not in weights.read_bytes()
+    dataset = load_split(scenes).test
+    files = [[r["file_name"] for r in dataset.records if r["labels"] == [n]] for n in (0, 1)]
+    both = Image.fromarray(np.hstack([Image.open(own[0]) for own in files]))
+    predictor = StarNetPredictor(detector_config(weights=weights), min_score=0)
+    predictor.add_classes({name.upper(): both for name in dataset.classes[:2]})
+    for label, own in enumerate(files):
+        assert {int(output["instances"].pred_classes[0]) for output in predictor(own)} == {label}
+    assert cli("train", scenes, "--output", tmp_path / "model")[0] == 2
+    assert cli("train", scenes, "--output", tmp_path / "model", "--resume")[0] == 0
+
+
 def test_training_fits_a_tiny_set_stops_on_time_and_changes_the_detector(
-    cli, scene_supports, novel_scenes, tmp_path, backbone
+    cli, scene_supports, novel_scenes, tmp_path
 ):
-    options = ("--backbone", backbone, "--minutes", 0.03, "--set", "INPUT.TRAIN_SIZE", 56)
+    options = ("--backbone", "resnet12", "--minutes", 0.03, "--set", "INPUT.TRAIN_SIZE", 56)
     status, printed = cli("train", scene_supports, "--output", tmp_path, *options)
     assert status == 0 and "3-way, 1-shot, 1 queries" in printed
     weights = tmp_path / "model_final.pth"

@@ -16,7 +16,7 @@ from test_training import SCENES, TRAIN_NET, weights
 from torch.testing import assert_close
 
 from starnet_d2.data.listing import list_photos
-from starnet_d2.output.journal import Journal
+from starnet_d2.journal import Journal
 from starnet_d2.workflows.experiment import run_experiment
 
 KILL_WHILE_SAVING = """
@@ -84,7 +84,7 @@ def test_a_killed_detect_continues_unless_the_supports_or_settings_changed(
     assert resumed == unbroken and len(resumed["images"]) == 30
     again = [*command[:3], "--min-score", 0.1, "--output", out]
     Path(list_photos(supports)[0]).unlink()
-    for more in ([], ["--set", "MODEL.BOXES.OVERLAP", 0.3]):
+    for more in ([], ["--set", "MODEL.VOTES.OVERLAP", 0.3]):
         printed = cli(*again, *more)[1]
         assert "have changed" in printed and "done earlier" not in printed
 

@@ -7,14 +7,12 @@ from detectron2.utils.visualizer import Visualizer
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
-from torch.testing import assert_close
 from torchvision.ops import box_iou
 
 from starnet_d2 import InputError, StarNetPredictor
 from starnet_d2.data.builtin import read_voc_split
 from starnet_d2.data.episodes import draw_supports
 from starnet_d2.data.listing import list_photos
-from starnet_d2.modeling.regions import find_regions
 
 
 def named(predictor, output):
@@ -121,8 +119,7 @@ def test_results_depend_on_neither_other_queries_nor_the_order_of_classes(
 
 
 def test_the_threshold_changes_no_box_above_it(scene_supports, small, queries):
-    overrides = [*small, "MODEL.PROTOTYPE.LOOK_ALIKE", -1]
-    predictor = StarNetPredictor.from_folder(scene_supports, overrides=overrides, min_score=0)
+    predictor = StarNetPredictor.from_folder(scene_supports, overrides=small, min_score=0)
     everything = [output["instances"] for output in predictor(queries)]
     predictor.min_score = 0.3
     for found, output in zip(everything, predictor(queries)):
@@ -178,18 +175,7 @@ def test_the_backbone_computes_what_timm_does(predictor):
     expected = backbone.vit.forward_features(images.to(backbone.dtype))[0, 5:].float()
     cells = outputs["cells"][0].flatten(1).T.float()
     assert torch.cosine_similarity(cells, expected).min() > 0.99
-    assert outputs["attention"].shape == (1, 24, 24)
-
-
-def test_cells_that_attend_to_each_other_form_a_region():
-    groups = torch.zeros(6, 8)
-    groups[1:4, 1:4], groups[1:4, 4:6] = 1, 2
-    attention = (groups.view(-1, 1) == groups.view(1, -1)) + 0.01
-    regions = find_regions(attention, 8, torch.float32)
-    index = int(((regions.boxes == torch.tensor([4, 1, 6, 4])).all(1) * regions.cells).argmax())
-    assert_close(regions.members[index], (groups == 2).flatten().float())
-    assert [1, 1, 4, 4] in regions.boxes.tolist()
-    assert regions.closure(torch.ones(1, 48))[0, index] > 0.9
+    assert outputs["layers"].shape == (1, 4 * 384, 4, 6)
 
 
 def test_a_backbone_that_cannot_be_had_is_a_clear_error(scene_supports, monkeypatch, tmp_path):
@@ -204,12 +190,3 @@ def test_a_backbone_that_cannot_be_had_is_a_clear_error(scene_supports, monkeypa
         StarNetPredictor.from_folder(
             scene_supports, overrides=["MODEL.DINOV2.WEIGHTS", str(tmp_path / "gone.safetensors")]
         )
-
-
-def test_the_accurate_preset_sees_a_photo_and_its_mirror_image_alike(
-    scene_supports, small, queries
-):
-    predictor = StarNetPredictor.from_folder(scene_supports, preset="accurate", overrides=small)
-    image = Image.open(queries[0])
-    plain, mirrored = (output["heatmaps"] for output in predictor([image, ImageOps.mirror(image)]))
-    assert_close(plain, mirrored.flip(2), atol=0.02, rtol=0)

@@ -17,7 +17,7 @@ from starnet_d2.data.builtin import VOC_CLASSES, VOC_NOVEL
 from starnet_d2.data.catalog import load_training
 from starnet_d2.data.episodes import draw_supports
 from starnet_d2.data.scenes import BASE, NOVEL, write_scenes
-from starnet_d2.engine.duel import Duel
+from starnet_d2.evaluation.duel import Duel
 from starnet_d2.tfa import TFA
 from starnet_d2.tfa.heads import build_predictor
 from starnet_d2.tfa.mapper import BoxBatches, BoxMapper
@@ -304,15 +304,15 @@ def test_compare_continues_after_a_stop_and_reuses_its_models(cli, scenes, tmp_p
         return detect(*args)
 
     monkeypatch.setattr(Duel, "_detect", stopping)
-    monkeypatch.setattr("starnet_d2.engine.duel._PHOTOS_PER_FILE", 5)
     assert cli(*command)[0] == 130
     status, printed = cli(*command)
-    assert status == 0 and "Training" not in printed and len(calls) == 8 + 10
+    assert status == 0 and "Training" not in printed and len(calls) == 8 + 8
     rows = json.loads((tmp_path / "results.json").read_text())["rows"]
     assert [(row["method"], row["shots"]) for row in rows] == [
         (method, shots) for shots in (1, 2) for method in ("StarNet", "TFA")
-    ]
-    for ours, theirs in zip(rows[::2], rows[1::2]):
+    ] + [("StarNet with boxes", 1), ("StarNet with boxes", 2)]
+    for ours, theirs, boxed in zip(rows[::2], rows[1::2], rows[4:]):
+        assert boxed["novel_boxes"] == theirs["novel_boxes"] and boxed["AP50"] > 40
         assert [d["supports"] for d in ours["draws"]] == [d["supports"] for d in theirs["draws"]]
         assert ours["novel_boxes"] == 0 and theirs["novel_boxes"] >= 2 * theirs["shots"]
         assert "base_AP50" in theirs and "base_AP50" not in ours
@@ -335,7 +335,9 @@ def test_compare_trains_anew_only_for_settings_that_tfa_reads(scenes):
     def name(*settings):
         return _fingerprint(load_config("tfa/cpu_base.yaml", settings), dataset)
 
-    assert name("MODEL.PROTOTYPE.ZOOM", 1.0) == name() != name("MODEL.PROTOTYPE.STATISTICS", "mine")
+    assert (
+        name("MODEL.PROTOTYPE.PENALTY", 1.0) == name() != name("MODEL.PROTOTYPE.STATISTICS", "mine")
+    )
 
 
 def test_compare_without_base_classes_takes_a_base_model_or_says_how_to_make_one(
@@ -349,3 +351,14 @@ def test_compare_without_base_classes_takes_a_base_model_or_says_how_to_make_one
     assert theirs["AP30"] > 10 and "base_AP50" not in theirs
     status, printed = cli("evaluate", novel_scenes, "--weights", base_run[0], "--output", tmp_path)
     assert status == 2 and "is a TFA model" in printed
+
+
+def test_compare_scores_all_three_on_fixed_tasks(cli, scenes, base_run, tmp_path):
+    task = tmp_path / "tasks/shapes"
+    write_scenes(task / "labelled", NOVEL[:2], 2, 7)
+    (write_scenes(task, NOVEL[:2], 3, 8) / "labels.json").rename(task / "truth.json")
+    options = ["--tasks", "--base-weights", base_run[0], "--output", tmp_path / "out"]
+    assert cli("compare", task.parent, *options, "--set", "SOLVER.MAX_ITER", 10)[0] == 0
+    rows = [line.split("|") for line in (tmp_path / "out/table.md").read_text().splitlines()[2:]]
+    assert [row[1].strip() for row in rows] == ["StarNet", "TFA", "StarNet with boxes"]
+    assert float(rows[2][3]) > 60 and (tmp_path / "out/shapes/plot.png").is_file()

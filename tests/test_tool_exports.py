@@ -11,7 +11,7 @@ from test_readers import contents, edit
 from starnet_d2 import InputError
 from starnet_d2.data.catalog import load_split
 from starnet_d2.data.readers import READERS, read_dataset
-from starnet_d2.data.support_folder import read_support_folder
+from starnet_d2.data.supports import read_supports
 from starnet_d2.presets import LAYOUTS
 
 LINE = "1 0.4 0.65 0.4 0.5"  # The dog of photo b.
@@ -196,7 +196,7 @@ def test_what_is_not_understood_is_refused_by_name(tmp_path, files, named):
 )
 def test_folders_are_no_classes_beside_label_files(tmp_path, files):
     dataset(tmp_path, files, "day1/b.jpg", "day2/c.jpg")
-    for read in (read_dataset, lambda root: read_support_folder(root, [])):
+    for read in (read_dataset, read_supports):
         with pytest.raises(InputError, match="seems to hold labels.*--layout folders"):
             read(tmp_path)
     assert read_dataset(tmp_path, "folders")["all"].classes == ["day1", "day2"]
@@ -204,7 +204,7 @@ def test_folders_are_no_classes_beside_label_files(tmp_path, files):
 
 def test_supports_take_their_classes_from_label_files(tmp_path):
     layouts.labelme(tmp_path)
-    assert list(read_support_folder(tmp_path, [])) == ["café cup", "dog"]
+    assert [one.classes for one in read_supports(tmp_path)] == [["café cup", "dog"], ["dog"], []]
 
 
 @pytest.mark.parametrize(

@@ -17,13 +17,12 @@ from torch.testing import assert_close
 
 from starnet_d2 import InputError, StarNetPredictor, load_config
 from starnet_d2.config import CONFIGS
-from starnet_d2.data.catalog import load_training
 from starnet_d2.data.listing import list_photos
-from starnet_d2.engine.encoding import batches
 from starnet_d2.engine.solver import learning_rate
 from starnet_d2.engine.weights import new_model
-from starnet_d2.modeling.structures import Examples, Features, Heatmaps
-from starnet_d2.workflows.experiment import meta_trainer, run_experiment
+from starnet_d2.modeling.structures import WHOLE, Heatmaps, View
+from starnet_d2.streams import batches
+from starnet_d2.workflows.experiment import StarNetTrainer, run_experiment
 
 TRAIN_NET = [sys.executable, ROOT / "tools/train_net.py", "--config-file"]
 SCENES = "configs/quick/starnet_scenes.yaml"
@@ -130,8 +129,8 @@ MetadataCatalog.get("mine").thing_classes = [c["name"] for c in labels["categori
 
 import os, torch
 from starnet_d2.engine.trainer import Trainer
-train = Trainer.train
-Trainer.train = lambda self, folder: (
+train = Trainer.run
+Trainer.run = lambda self, folder: (
     train(self, folder), torch.save(self.model.state_dict(), "rank" + os.environ["RANK"]))
 """)
     mine = ["DATASETS.MODULES", "my_data", "DATASETS.TRAIN", "mine"]
@@ -179,27 +178,15 @@ def test_the_model_is_a_detectron2_model(tiny_config):
     assert found.pred_boxes.tensor.max() > 100 and set(found.pred_classes.tolist()) == {0, 1}
 
 
-def test_a_training_step_reads_nothing_back_from_its_device(tiny_config, base_scenes):
+def test_the_losses_read_nothing_back_from_their_device(tiny_config):
     cfg = tiny_config("MODEL.PRECISION", "float32")
-    model = new_model(cfg)
-    batch = meta_trainer(cfg, model, load_training([base_scenes]), 0).batches(0, 0, 0)
+    trainer = StarNetTrainer(cfg)
+    model, batch = trainer.model, trainer.batches(0, 0, 0)
     # A meta tensor has no values, so whatever would make a GPU wait raises here.
-    with mock.patch("torch.autocast", lambda *_: contextlib.nullcontext()):
+    plain = {"autocast": lambda *_, **__: contextlib.nullcontext(), "is_autocast_enabled": bool}
+    with mock.patch.multiple(torch, **plain):
         sum(model.to("meta").train()(batch).values()).backward()
     assert all(parameter.grad.is_meta for parameter in model.parameters())
-
-
-def test_of_many_classes_a_shortlist_is_matched_and_holds_the_right_one(tiny_config):
-    generator = torch.Generator().manual_seed(0)
-    objects = torch.randn(30, 1, 1, 16, generator=generator)
-    grids = objects + 0.2 * torch.randn(2, 30, 5, 5, 16, generator=generator)
-    supports, queries = ([Features(grid, (50, 50)) for grid in own] for own in grids)
-    model = new_model(tiny_config("MODEL.STARNET.SHORTLIST", 1))
-    with torch.no_grad():
-        outputs = model.detect(queries, model.fit(Examples([[photo] for photo in supports])))
-    for label, output in enumerate(outputs):
-        found = output["instances"].pred_classes
-        assert found[0] == output["logits"].argmax() == label and len(found.unique()) <= 5
 
 
 @settings(max_examples=8)
@@ -224,11 +211,11 @@ def test_detections_depend_on_neither_the_batch_nor_the_order_of_classes(order, 
 
 
 def test_blank_heatmaps_give_no_box(tiny_config):
-    blank, photo = (
-        Heatmaps(torch.zeros(3, 4, 4), torch.ones(3)),
-        Features(torch.ones(4, 4, 2), (9, 9)),
+    blank = Heatmaps(torch.zeros(3, 4, 4), torch.ones(3))
+    view = View(WHOLE, None, None)
+    assert not len(
+        new_model(tiny_config()).decoder([blank], [view], torch.full((3,), 0.5), 0).boxes
     )
-    assert len(new_model(tiny_config()).decoder(blank, photo)) == 0
 
 
 def test_folded_batch_norm_changes_nothing_and_follows_the_weights(tiny_config):
@@ -273,7 +260,7 @@ def test_an_earlier_run_is_not_overwritten(tiny_config):
 
 
 def test_the_schedule_is_the_papers():
-    cfg = load_config("configs/starnet_voc_1shot.yaml")
+    cfg = load_config("configs/paper/starnet_voc_1shot.yaml")
     rates = [learning_rate(cfg, epoch * 1000) / 0.01 for epoch in (0, 19, 20, 40, 59)]
     assert rates == pytest.approx([1, 1, 0.06, 0.012, 0.0024])
 

@@ -10,7 +10,7 @@ from PIL import Image
 from starnet_d2 import InputError, StarNetPredictor
 from starnet_d2.data.listing import list_photos
 from starnet_d2.data.readers import read_dataset
-from starnet_d2.data.support_folder import read_support_folder
+from starnet_d2.data.supports import read_supports
 from starnet_d2.folder import STATE, OutputFolder
 from starnet_d2.workflows.experiment import run_experiment
 
@@ -98,7 +98,7 @@ def test_a_run_resumes_without_its_ledger_and_its_checkpoints_name_no_folder(tin
 
 
 def test_output_and_links_among_the_supports_change_no_class(cli, supports):
-    before = read_support_folder(supports, [])
+    before = read_supports(supports)
     (supports / "red striped/up").symlink_to("..")
     (supports / "itself").symlink_to("itself")
     (supports / "here").symlink_to(".")
@@ -106,8 +106,8 @@ def test_output_and_links_among_the_supports_change_no_class(cli, supports):
         options = ("--output", supports / output, "--export", "voc")
         status, printed = cli("detect", supports, supports, *options)
         assert status == 0 and "of 6 photos" in printed
-        assert read_support_folder(supports, []) == before
-    assert read_dataset(supports)["all"].classes == list(before)
+        assert read_supports(supports) == before
+    assert read_dataset(supports)["all"].classes == sorted({one.classes[0] for one in before})
     assert cli("detect", supports, supports / "itself", "--output", supports / "out")[0] == 2
 
 

@@ -5,7 +5,10 @@ import sys
 from importlib.resources import files
 from pathlib import Path
 
-from PIL import Image, ImageOps
+import torch
+from detectron2.structures import Boxes, Instances
+from PIL import Image
+from torch import Tensor
 
 from starnet_d2 import InputError, StarNetPredictor, load_config
 from starnet_d2.data.catalog import load_split
@@ -16,11 +19,11 @@ from starnet_d2.engine.predictor import detector_config
 from starnet_d2.errors import exit_on_error
 from starnet_d2.logs import start_logging
 from starnet_d2.output.pictures import contact_sheet, with_boxes, with_heatmap
-from starnet_d2.workflows.detect import DetectorSource, detect
+from starnet_d2.workflows.detect import DetectorSource, Options, detect
 from starnet_d2.workflows.experiment import run_experiment
 
-# Public-domain and CC0 photos that scikit-image ships.
-PHOTOS = {"cat": "chelsea.png", "cup": "coffee.png", "rocket": "rocket.jpg"}
+#: Parts of scikit-image's photo of coins from Pompeii (Brooklyn Museum; no known restrictions).
+COINS = ((10, 20, 78, 86), (300, 152, 384, 230), (140, 228, 210, 296))
 
 
 def draw(predictor: StarNetPredictor, queries: list[str], path: Path) -> None:
@@ -34,30 +37,51 @@ def draw(predictor: StarNetPredictor, queries: list[str], path: Path) -> None:
     print(f"Boxes and heatmaps: {path}")
 
 
+def explain(predictor: StarNetPredictor, photo: Image.Image, path: Path) -> None:
+    """A support's object, and then a query's heat, its votes, and one box with its voters."""
+    model, fitted = predictor.model, predictor.fitted
+    support, located = fitted.examples.classes[0][0].decode(0), fitted.located[0][0].objects
+    result = next(predictor.stream([photo], predictor.min_score))
+    assert isinstance(result, tuple)
+    view, found = (
+        model.views([result[0]], [model.mapper.long_side], fitted.decoder)[0][0],
+        result[1],
+    )
+    voted = view.candidates.quality @ view.candidates.voters
+
+    def boxed(picture: Image.Image, boxes: Tensor, title: str) -> Image.Image:
+        labels = torch.zeros(len(boxes), dtype=torch.long)
+        shares = Instances((1, 1), pred_boxes=Boxes(boxes.cpu()), pred_classes=labels)
+        return with_boxes(picture, shares, [""], title)
+
+    best = found["instances"].pred_boxes.tensor[:1] / torch.tensor(photo.size * 2)
+    tiles = [
+        boxed(support, located.boxes, "1. a support's object"),
+        boxed(with_heatmap(photo, found["heatmaps"][0]), best[:0], "2. the class's heat"),
+        boxed(
+            with_heatmap(photo, voted.view(found["heatmaps"][0].shape)),
+            view.candidates.boxes[:40],
+            "3. votes that agree",
+        ),
+        boxed(with_heatmap(photo, found["evidence"][0].cells), best, "4. a box and its voters"),
+    ]
+    contact_sheet([tiles]).save(path, quality=88)
+
+
+@torch.no_grad()
 def pretrained(folder: Path) -> None:
-    """scikit-image has one photo of each subject, so the queries are collages of the supports."""
-    print("\n1. The pretrained detector, from one photo of each class")
-    photos = {
-        n: Image.open(str(files("skimage") / "data" / f)).convert("RGB") for n, f in PHOTOS.items()
-    }
-    for name in ("cat", "cup"):  # The rocket is of no class, and should get no box.
-        (folder / "supports" / name).mkdir(parents=True)
-        photos[name].save(folder / "supports" / name / f"{name}.jpg")
-    (folder / "queries").mkdir()
-    backdrops = {"grass": ("cat", "cup"), "brick": ("rocket", "cat"), "gravel": ("cup", "rocket")}
-    for backdrop, names in backdrops.items():
-        collage = (
-            Image.open(str(files("skimage") / "data" / f"{backdrop}.png"))
-            .convert("RGB")
-            .resize((640, 520))
-        )
-        for name, corner in zip(names, ((20, 30), (340, 230))):
-            collage.paste(ImageOps.mirror(ImageOps.contain(photos[name], (280, 280))), corner)
-        collage.save(folder / "queries" / f"{backdrop}.jpg")
-    source = DetectorSource(str(folder / "supports"))
-    detect(source, [folder / "queries"], folder)
-    print(f"Report: {folder / 'report.html'}")
-    draw(source.open(), list_photos(folder / "queries"), folder / "detections.jpg")
+    print("\n1. The pretrained detector, from three parts of a photo, on all of it")
+    photo = Image.open(str(files("skimage") / "data" / "coins.png")).convert("RGB")
+    (supports := folder / "supports" / "coin").mkdir(parents=True)
+    for number, part in enumerate(COINS):
+        photo.crop(part).save(supports / f"{number}.png")
+    (photo := photo.resize((768, 606), Image.Resampling.BICUBIC)).save(
+        query := folder / "coins.png"
+    )
+    source = DetectorSource(str(supports.parent))
+    detect(source, [query], folder, Options(draw=True))
+    explain(source.open(), photo, folder / "method.jpg")
+    print(f"Report: {folder / 'report.html'}. Boxes: {folder / 'drawn' / 'coins.jpg'}")
 
 
 def from_nothing(folder: Path) -> None:

@@ -8,19 +8,17 @@ from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
-from detectron2.modeling import build_backbone
 from safetensors.torch import save
 from torch import Tensor
 
 from starnet_d2 import load_config
 from starnet_d2.data.catalog import load_training
-from starnet_d2.data.mapper import PhotoMapper
-from starnet_d2.engine.trials import subset
+from starnet_d2.engine.weights import new_model
 from starnet_d2.errors import exit_on_error
+from starnet_d2.evaluation.draws import subset
 from starnet_d2.files import atomic_open
-from starnet_d2.modeling.regions import Regions, find_regions
-from starnet_d2.modeling.scorers.prototype.statistics import ASSETS, Prior
-from starnet_d2.modeling.scorers.prototype.supports import candidates
+from starnet_d2.modeling.statistics import ASSETS, Prior
+from starnet_d2.pretraining.tree import Regions, candidates, regions_of
 
 OBJECTS_PER_PHOTO = 6
 NEIGHBOURS = 3
@@ -55,7 +53,7 @@ def fit_nuisance(prior: Prior, grids: Sequence[Tensor], regions: Sequence[Region
         within += (cells * weights.sum(0)[:, None]).T @ cells - pooled[-1].T @ pooled[-1]
         photos += [number] * len(best)
     objects, source = torch.cat(pooled), torch.tensor(photos)
-    whitened = prior.whitener([], 0, 0, torch.float32)(objects)
+    whitened = prior.whitener()(objects)
     likeness = (whitened @ whitened.T).masked_fill(source[:, None] == source, -1)
     differences = (objects[:, None] - objects[likeness.topk(NEIGHBOURS).indices]).flatten(0, 1)
     return within / len(objects) + differences.T @ differences / len(differences) / 2
@@ -70,14 +68,11 @@ def main() -> None:
     parser.add_argument("--output", help="default: the file that the package ships")
     args = parser.parse_args()
 
-    cfg = load_config(args.config_file, ["MODEL.DEVICE", "cpu"])
-    backbone, mapper = build_backbone(cfg), PhotoMapper.from_config(cfg)
-    mean, std = (torch.tensor(v).view(3, 1, 1) for v in (cfg.MODEL.PIXEL_MEAN, cfg.MODEL.PIXEL_STD))
-    grids, regions = [], []
-    for record in subset(load_training([args.dataset]), args.photos).records:
-        outputs = backbone(((mapper(record)["image"] - mean) / std)[None])
-        grids.append(F.normalize(outputs["cells"][0].permute(1, 2, 0).float(), dim=-1))
-        regions.append(find_regions(outputs["attention"][0], grids[-1].shape[1], backbone.dtype))
+    # The paper's scorer and boxes need neither these statistics nor a vote head.
+    plain = ["MODEL.STARNET.SCORER", "StarScorer", "MODEL.BOXES.DECODER", "cut"]
+    model = new_model(cfg := load_config(args.config_file, plain))
+    records = subset(load_training([args.dataset]), args.photos).records
+    grids, regions = zip(*(regions_of(model, model.mapper(record)) for record in records))
 
     cells = torch.cat([grid.flatten(0, 1) for grid in grids])
     total = cells.T.cov()

@@ -15,6 +15,10 @@ INPUT:
   SIZE: 448
   KEEP_ASPECT: True
   SIZE_MULTIPLE: 14
+  LEAST_OBJECT: 0.11
+  MOSAIC: 0.75
+TEST:
+  DETECTIONS_PER_IMAGE: 1000
 DATASETS:
   TEST: ("voc_2007_test_novel1", "voc_2007_test_novel2", "voc_2007_test_novel3")
 EPISODES:

@@ -58,7 +58,7 @@ def _add_model(parser: argparse.ArgumentParser) -> None:
         "--size",
         type=int,
         metavar="PIXELS",
-        help="the long side that photos are scaled to (default: 448); raise it for small objects",
+        help="the long side that photos are scaled to (default: 448); small objects raise it",
     )
 
 
@@ -72,9 +72,9 @@ def _add_supports(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "support",
         metavar="SUPPORT",
-        help="a folder of photos for each class, a saved detector, or a composer",
+        help="a folder of photos for each class, a dataset, a saved detector or a composer",
     )
-    parser.add_argument("queries", metavar="QUERY", nargs="+", help="photos, or folders of them")
+    parser.add_argument("queries", metavar="QUERY", nargs="+", help="photos, videos or folders")
     parser.add_argument(
         "--pairs",
         nargs="+",
@@ -83,14 +83,25 @@ def _add_supports(parser: argparse.ArgumentParser) -> None:
         help='what a composer is to find, like "red tomato"',
     )
     _add_layout(parser)
+    parser.add_argument("--no-boxes", action="store_true", help="use a dataset's labels alone")
     group = parser.add_argument_group("more examples (each may be repeated)")
     for name, text in (
-        ("--add", "further classes, laid out like SUPPORT"),
+        ("--add", "more classes or photos, like SUPPORT, or a report's saved labels"),
         ("--unwanted", "photos of what is not wanted"),
         ("--unlabelled", "ordinary photos of your field"),
     ):
         group.add_argument(name, action="append", default=[], metavar="DIR", help=text)
     _add_model(parser)
+
+
+def _add_min_score(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--min-score",
+        type=_within(float, 0, 1),
+        default=MIN_SCORE,
+        metavar="SCORE",
+        help="drop weaker boxes (default: %(default)s; 0 keeps everything)",
+    )
 
 
 def _add_dataset(parser: argparse.ArgumentParser, shots: int | None = None) -> None:
@@ -138,6 +149,7 @@ def _add_compare(parser: argparse.ArgumentParser) -> None:
         metavar="CLASS",
         help="the few-shot classes; TFA's base model is trained on the rest",
     )
+    add("--tasks", action="store_true", help="DATASET holds tasks, whose supports are fixed")
     _add_draws(parser)
     add = parser.add_argument_group("TFA").add_argument
     add("--base-weights", metavar="FILE", help="a base model, in place of training one")
@@ -170,17 +182,13 @@ def build_parser() -> argparse.ArgumentParser:
             name, help=text, description=text, epilog=epilog, formatter_class=formatter
         )
 
-    detect = command("detect", "box the supports' classes in photos", _DETECT_EXAMPLE)
+    detect = command("detect", "box the supports' classes in photos or videos", _DETECT_EXAMPLE)
     _add_supports(detect)
     add = detect.add_argument
-    add("--output", required=True, metavar="DIR", help="gets detections.json and report.html")
-    add(
-        "--min-score",
-        type=_within(float, 0, 1),
-        default=MIN_SCORE,
-        metavar="SCORE",
-        help="drop weaker boxes (default: %(default)s; 0 keeps everything)",
-    )
+    add("--output", required=True, metavar="DIR", help="gets the boxes, counts and report.html")
+    _add_min_score(detect)
+    add("--every", type=_within(int, 1), default=1, metavar="N", help="take each Nth frame")
+    add("--draw", action="store_true", help="also write the photos or videos, with their boxes")
     add(
         "--export",
         choices=("coco", "voc", "yolo"),
@@ -195,22 +203,38 @@ def build_parser() -> argparse.ArgumentParser:
     _add_supports(classify)
     _add_machine(classify, processes=False)
 
-    evaluate = command("evaluate", "measure box-free detection on a labelled dataset")
+    export = command("export", "write a detector as one ONNX file")
+    export.add_argument("detector", metavar="DETECTOR", help="a saved detector, or its supports")
+    export.add_argument("--output", required=True, metavar="FILE.onnx")
+    _add_min_score(export)
+    _add_machine(export, processes=False)
+
+    evaluate = command("evaluate", "measure detection on a labelled dataset")
     _add_dataset(evaluate, shots=5)
     _add_draws(evaluate)
+    add = evaluate.add_argument
+    add("--boxes", action="store_true", help="give the drawn supports their boxes")
+    add("--detector", metavar="FILE", help="score this saved detector, and draw no supports")
+    add(
+        "--precision",
+        type=_within(float, 0.01, 1),
+        metavar="P",
+        help="find each class's threshold for this precision, such as 0.9",
+    )
+    add("--save", metavar="FILE", help="save the (first) detector, with those thresholds")
     _add_model(evaluate)
     _add_machine(evaluate)
 
     _add_compare(command("compare", "run StarNet and TFA, which is given boxes, on the same draws"))
 
-    train = command("train", "meta-train on a dataset's image-level labels")
+    train = command("train", "learn from many photos with image-level labels")
     _add_dataset(train, shots=1)
     add = train.add_argument
     add(
         "--backbone",
         choices=("pretrained", "resnet12"),
         default="pretrained",
-        help="adapt the pretrained model (default), or train ResNet-12 from nothing",
+        help="teach the pretrained model your classes (default), or meta-train ResNet-12",
     )
     add(
         "--minutes",

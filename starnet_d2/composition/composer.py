@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..modeling.support import Support
+from ..modeling.photo import Support
 from .pairs import Pair, known_pair
 
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import torch
 
 from ..data.catalog import load_split
+from ..data.episodes import held_out
 from ..data.readers.tree import Tree, parsing, read_lines
 from ..data.records import Dataset, is_ignored, verified
 from ..errors import InputError
@@ -45,15 +45,11 @@ def split_by_photo(
     samples: Sequence[Sample], share: float, seed: int
 ) -> tuple[list[Sample], list[Sample]]:
     """Hold out a share of each pair's photos. A photo is never on both sides."""
-    first_pair = {sample.file: sample.pair for sample in reversed(samples)}
-    files = defaultdict(list)
-    for file, pair in sorted(first_pair.items()):
-        files[pair].append(file)
-    rng, held = np.random.default_rng(seed), set()
-    for own in files.values():
-        held.update(
-            rng.permutation(own)[: min(len(own) - 1, int(np.ceil(share * len(own))))].tolist()
-        )
+    pairs = defaultdict(set)
+    for sample in sorted(samples, key=lambda sample: sample.file):
+        pairs[sample.file].add(sample.pair)
+    files = list(pairs)
+    held = {files[index] for index in held_out(list(pairs.values()), share, 1, seed)}
     return [s for s in samples if s.file not in held], [s for s in samples if s.file in held]
 
 

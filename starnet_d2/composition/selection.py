@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from sklearn.covariance import ledoit_wolf
 from torch import Tensor
 
+from ..data.episodes import held_out
 from .network import Compose, from_table, train_network
 from .primitives import Labelled, Primitives, matches
 
@@ -87,9 +88,10 @@ def choose(data: Labelled, photos: Tensor, attributes: int, objects: int) -> Cho
     seen, rng = data.pairs.unique(dim=0), np.random.default_rng(0)
     logits: dict[str, list[Tensor]] = {}
     truths, masks = [], []
-    for _ in range(_FOLDS if len(photos) < _PHOTOS_FOR_ONE_FOLD else 1):
+    for fold in range(_FOLDS if len(photos) < _PHOTOS_FOR_ONE_FOLD else 1):
         pretended = seen[removable_pairs(seen, _VALIDATION_SHARE * len(seen), rng)]
-        held = torch.from_numpy(rng.random(int(photos.max()) + 1) < 0.2)[photos]
+        numbers = held_out([[0]] * (int(photos.max()) + 1), 0.2, 1, fold)
+        held = torch.isin(photos, torch.tensor(list(numbers)))
         hidden = matches(data.pairs, pretended).any(1)
         train, validation = data.where(~held & ~hidden), data.where(held | hidden)
         if not len(pretended) or len(train.pairs) < 2:

@@ -183,5 +183,13 @@ def few_shot_benchmark(name: str) -> Benchmark | None:
     )
 
 
+def voc_metadata(name: str) -> dict[str, object]:
+    """What Detectron2's `PascalVOCDetectionEvaluator` reads, where the dataset is of one year."""
+    if not (match := re.fullmatch(r"voc_(\d{4})_([a-z]+)_.*", name)):
+        return {}
+    place = {"dirname": str(datasets_root() / f"VOC{match[1]}"), "split": match[2]}
+    return {"evaluator_type": "pascal_voc", "year": int(match[1]), **place}
+
+
 def load_builtin(name: str) -> Dataset:
     return replace(BUILTINS[name].load(), name=name)

@@ -14,7 +14,8 @@ from detectron2.data import DatasetCatalog, MetadataCatalog
 
 from ..errors import InputError, listing
 from ..files import PathLike
-from .builtin import BUILTINS, load_builtin, read_voc_split
+from .builtin import BUILTINS, load_builtin, read_voc_split, voc_metadata
+from .listing import list_photos
 from .readers import read_dataset
 from .records import Dataset, adopt, merge
 
@@ -36,6 +37,7 @@ def _register(name: str, load: Callable[[], Dataset], **metadata: object) -> Non
         return dataset.records
 
     DatasetCatalog.register(name, records)
+    metadata = {"evaluator_type": "coco", **metadata}
     MetadataCatalog.get(name).set(**{k: v for k, v in metadata.items() if v is not None})
 
 
@@ -69,7 +71,11 @@ def register_builtins() -> None:
         if name not in DatasetCatalog:
             _REGISTERED[name] = lambda name=name: {"all": load_builtin(name)}  # type: ignore[misc]
             _register(
-                name, builtin.load, thing_classes=builtin.classes, support_dataset=builtin.support
+                name,
+                builtin.load,
+                thing_classes=builtin.classes,
+                support_dataset=builtin.support,
+                **voc_metadata(name),
             )
 
 
@@ -155,3 +161,16 @@ def load_training(sources: Sequence[PathLike], layout: str | None = None) -> Dat
     if not sources:
         raise InputError("DATASETS.TRAIN is empty. Name a dataset, or pass --eval-only.")
     return merge([split_of(load_parts(source, layout)).support for source in sources])
+
+
+def photos_of(sources: Sequence[PathLike]) -> list[str]:
+    """The photos of folders, and of registered datasets' training parts. No label is kept."""
+    return [
+        file
+        for source in sources
+        for file in (
+            [record["file_name"] for record in load_training([source]).records]
+            if os.fspath(source) in DatasetCatalog
+            else list_photos(os.path.expanduser(source))
+        )
+    ]

@@ -1,7 +1,8 @@
 """Drawing supports and N-way K-shot episodes, from image-level labels alone."""
 
 import zlib
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -57,17 +58,23 @@ def draw_supports(dataset: Dataset, shots: int, seed: int) -> list[list[Record]]
     return supports
 
 
+def held_out(
+    labels: Sequence[Collection[Hashable]], share: float, keep: int, seed: int = 0
+) -> set[int]:
+    """From each photo's labels, the photos that make `share` of each class's. Each keeps `keep`."""
+    total = Counter(label for own in labels for label in own)
+    left, held = total.copy(), set()
+    for index in np.random.default_rng(seed).permutation(len(labels)).tolist():
+        own = labels[index]
+        if any(left[c] > (1 - share) * total[c] for c in own) and all(left[c] > keep for c in own):
+            held.add(index)
+            left.subtract(own)
+    return held
+
+
 def hold_out(dataset: Dataset, fraction: float, keep: int) -> tuple[Dataset, Dataset]:
     """Training and validation photos. Each class keeps `keep` photos for training."""
-    left = [len(photos) for photos in dataset.photos_of]
-    held = set()
-    for index in np.random.default_rng(0).permutation(len(dataset.records)):
-        labels = dataset.records[index]["labels"]
-        wanted = any(left[c] > (1 - fraction) * len(dataset.photos_of[c]) for c in labels)
-        if wanted and all(left[label] > keep for label in labels):
-            held.add(index)
-            for label in labels:
-                left[label] -= 1
+    held = held_out([record["labels"] for record in dataset.records], fraction, keep)
     return (
         dataset.with_records(r for i, r in enumerate(dataset.records) if i not in held),
         dataset.with_records(r for i, r in enumerate(dataset.records) if i in held),

@@ -4,15 +4,15 @@ import io
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
+from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
 
-import cv2
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, ImageSequence
-from pillow_heif import register_heif_opener
 
-from ..errors import InputError
+from ..errors import InputError, optional
 from ..files import PathLike
 
 Size = tuple[int, int]  # (height, width)
@@ -26,7 +26,10 @@ _WHITES = (1, 255, 1023, 4095, 16383, 65535)
 _HARMLESS = ("jfif", "dpi", "progressi", "adobe", "icc_profile", "gamma", "srgb", "interlace")
 _OWN_SUFFIXES = {"JPEG": (".jpg", ".jpeg"), "PNG": (".png",)}
 
-register_heif_opener()
+if find_spec(
+    "pillow_heif"
+):  # It is optional, as it needs a newer Pillow than Detectron2 0.6 takes.
+    import_module("pillow_heif").register_heif_opener()
 # MAX_PIXELS takes the place of Pillow's lower warning threshold.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
@@ -65,6 +68,8 @@ def _has_pages(image: Image.Image) -> bool:
 
 @contextmanager
 def _opened(path: PathLike) -> Iterator[Image.Image]:
+    if str(path).lower().endswith((".heic", ".heif")):
+        optional("pillow_heif", "formats", str(path))
     Image.init()  # A Pillow may have been built without some of the decoders.
     known = [name for name in _FORMATS if name in Image.OPEN]
     with _decoding(path), Image.open(path, formats=known) as image:
@@ -108,10 +113,11 @@ def _eight_bits(levels: np.ndarray) -> np.ndarray:
 def _to_rgb(image: Image.Image) -> Image.Image:
     """Upright eight-bit RGB with no metadata, and with transparent parts on white."""
     image.load()
+    palette = image.palette.mode if image.palette else ""
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):
         image = Image.fromarray(_eight_bits(np.asarray(image)))
-    if image.has_transparency_data:
+    if "transparency" in image.info or {"A", "a"} & {*image.mode.replace("LAB", ""), *palette}:
         paper = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(paper, image.convert("RGBA"))
     image = image if image.mode == "RGB" else image.convert("RGB")
@@ -135,6 +141,7 @@ def _is_deep_colour(image: Image.Image) -> bool:
 
 def _deep_colour(path: PathLike, image: Image.Image) -> Image.Image:
     """Pillow keeps only the high byte of 16-bit colour, in which 10 bits are black."""
+    cv2 = optional("cv2", "formats", f"{path} has 16-bit colour, which")
     levels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR)
     colours = Image.fromarray(_eight_bits(np.asarray(levels)[..., ::-1]))
     if image.mode == "RGBA":
@@ -169,6 +176,10 @@ def shareable(path: Path) -> tuple[str, bytes]:
         bare = bare and segments <= {"APP0", "APP2", "APP14"}
     if plain and bare and path.suffix.lower() in _OWN_SUFFIXES.get(kind, ()):
         return path.suffix, path.read_bytes()
-    buffer, lossless = io.BytesIO(), kind == "PNG"
-    read_photo(path)[0].save(buffer, "PNG" if lossless else "JPEG", quality=95)
-    return ".png" if lossless else ".jpg", buffer.getvalue()
+    suffix, kind = (".png", kind) if kind == "PNG" else (".jpg", "JPEG")
+    return suffix, encoded(read_photo(path)[0], kind)
+
+
+def encoded(image: Image.Image, kind: str) -> bytes:
+    image.save(buffer := io.BytesIO(), kind, quality=95)
+    return buffer.getvalue()

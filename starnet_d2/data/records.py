@@ -88,6 +88,13 @@ def is_ignored(annotation: dict[str, Any]) -> bool:
     return bool(annotation.get("difficult") or annotation.get("iscrowd"))
 
 
+def drawn_boxes(record: Record) -> list[tuple[int, Sequence[float]]]:
+    """The label and box of each object that makes a good example, in shares of the photo."""
+    sides = (record["width"], record["height"]) * 2
+    objects = (one for one in record["annotations"] if not is_ignored(one))
+    return [(o["category_id"], [v / side for v, side in zip(o["bbox"], sides)]) for o in objects]
+
+
 def classes_in(record: Record) -> set[int]:
     return {*record["labels"], *record["unsure_labels"]}
 

@@ -3,8 +3,6 @@
 import hashlib
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
-from functools import cached_property, partial
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -15,28 +13,33 @@ from detectron2.config import CfgNode
 from detectron2.data.catalog import Metadata
 from PIL import Image
 
-from ..composition.scorer import ComposedScorer
+from ..composition.detector import ComposedStarNet
 from ..config import apply_overrides, load_config
 from ..data.mapper import Inputs, PhotoMapper
 from ..data.photos import displayed
-from ..data.readers.collector import class_name
-from ..data.support_folder import read_support_folder, require_photos_in
+from ..data.readers.shapes import corners, scaled
+from ..data.supports import Given, read_supports, require_photos_in
 from ..errors import InputError, listing
+from ..evaluation.encoding import batch_size
 from ..files import PathLike
 from ..modeling import StarNet
-from ..modeling.structures import Examples, Features, Fitted
-from ..modeling.support import Support
+from ..modeling.fitting import Fitted
+from ..modeling.photo import Examples, Support
+from ..modeling.photo import Photo as HeldPhoto
 from ..presets import MIN_SCORE, PRESETS
+from ..streams import batches, prefetched, progress
 from .detector_file import (
     SavedDetector,
     checkpoint_config,
     load_composer,
     load_detector,
     model_settings,
+    pack_fitted,
     save_detector,
     stored_config,
+    unpack_fitted,
 )
-from .encoding import batch_size, batches, prefetched, progress
+from .gallery import with_photos
 from .weights import load_state, new_model, own_state
 
 #: A file, a PIL image, or a BGR array as OpenCV and Detectron2's `DefaultPredictor` have them.
@@ -109,13 +112,22 @@ def _listed(photos: Photos, what: str) -> list[Photo]:
 class StarNetPredictor:
     """Finds the classes that it was shown. Call it like Detectron2's `DefaultPredictor`."""
 
-    def __init__(self, cfg: CfgNode | None = None, min_score: float = MIN_SCORE) -> None:
+    _min_score: float
+
+    def __init__(
+        self,
+        cfg: CfgNode | None = None,
+        min_score: float = MIN_SCORE,
+        *,
+        model: StarNet | None = None,
+    ) -> None:
         """A detector with no class yet. Without a config it is the pretrained default."""
         self.cfg = detector_config() if cfg is None else cfg.clone()
         self.min_score = min_score
-        self.model: StarNet = new_model(self.cfg)
+        self.model: StarNet = new_model(self.cfg) if model is None else model
+        self.model.find_supports = self._fit
         self.classes: list[str] = []
-        self._examples = Examples([])
+        self._examples = Examples([], [], [])
 
     @property
     def min_score(self) -> float:
@@ -135,36 +147,48 @@ class StarNetPredictor:
         unwanted: Photos = (),
         unlabelled: Photos = (),
         layout: str | None = None,
+        boxes: bool = True,
         preset: str = "default",
         weights: PathLike | None = None,
         overrides: Sequence[object] = (),
         min_score: float = MIN_SCORE,
     ) -> "StarNetPredictor":
-        """From a folder of photos for each class. `overrides` are config `KEY, VALUE` pairs."""
+        """From a folder of photos for each class, or any dataset, whose `boxes` are then used.
+
+        `overrides` are config `KEY, VALUE` pairs.
+        """
         extra = [group for group in (unwanted, unlabelled) if isinstance(group, str | os.PathLike)]
-        classes = read_support_folder(path, extra, layout)
+        given = read_supports(path, extra, layout, boxes)
         predictor = cls(detector_config(preset, weights, overrides), min_score)
-        predictor.add_classes(classes)
+        predictor.add(given)
         predictor.add_unwanted(unwanted)
         predictor.add_unlabelled(unlabelled)
         return predictor
+
+    from_dataset = from_folder
 
     @classmethod
     def load(
         cls, path: PathLike, *, overrides: Sequence[object] = (), min_score: float = MIN_SCORE
     ) -> "StarNetPredictor":
+        """It is fitted again only if `overrides` change the model."""
         saved = load_detector(path)
-        size = saved.cfg.INPUT.SIZE
-        apply_overrides(saved.cfg, overrides)
-        predictor = cls(saved.cfg, min_score)
+        cfg = saved.cfg.clone()
+        apply_overrides(cfg, overrides)
+        predictor = cls(cfg, min_score)
         load_state(predictor.model, saved.weights, str(path))
-        predictor.classes, predictor._examples = saved.classes, saved.examples
-        if size != saved.cfg.INPUT.SIZE:
-            with torch.no_grad():
-                predictor._examples = predictor.model.resized(
-                    saved.examples, predictor.model.mapper
-                )
+        predictor.take(saved)
         return predictor
+
+    def take(self, saved: SavedDetector) -> None:
+        """Get a saved detector's photos, and what was fitted to them if it has this very model."""
+        self.classes, self._examples, own = saved.classes, saved.examples, own_state(self.model)
+        if (
+            saved.fitted
+            and model_settings(saved.cfg) == model_settings(self.cfg)
+            and all(torch.equal(own[key].cpu(), value) for key, value in saved.weights.items())
+        ):
+            self.model.supports = unpack_fitted(saved.fitted, self.model, saved.examples)
 
     @classmethod
     def from_composer(
@@ -188,10 +212,10 @@ class StarNetPredictor:
         ):
             raise InputError(f"Name at least one pair, and make {path} with a pretrained preset.")
         apply_overrides(cfg, overrides)
-        cfg.MODEL.STARNET.SCORER = ComposedScorer.__name__
+        cfg.MODEL.META_ARCHITECTURE = ComposedStarNet.__name__
         predictor = cls(cfg, min_score)
-        assert isinstance(predictor.model.scorer, ComposedScorer)
-        predictor.model.scorer.set_pairs(composer, wanted)
+        assert isinstance(predictor.model, ComposedStarNet)
+        predictor.model.set_pairs(composer, wanted)
         predictor.classes = list(map(str, wanted))
         predictor._examples = Examples(
             [composer.examples[composer.objects.index(p.object)] for p in wanted]
@@ -199,7 +223,7 @@ class StarNetPredictor:
         return predictor
 
     def _refuse_if_composed(self, action: str) -> None:
-        if isinstance(self.model.scorer, ComposedScorer):
+        if isinstance(self.model, ComposedStarNet):
             raise InputError(
                 f"A detector of composed pairs cannot {action}. Make another from its composer."
             )
@@ -208,57 +232,94 @@ class StarNetPredictor:
         """Write one file. It replaces an earlier detector, and never any other file."""
         self._refuse_if_composed("be saved")
         weights = {key: value.cpu() for key, value in own_state(self.model).items()}
-        save_detector(path, SavedDetector(self.cfg, weights, self.classes, self._examples))
+        fitted = pack_fitted(self.fitted, self.model) if self.classes else None
+        save_detector(path, SavedDetector(self.cfg, weights, self.classes, self._examples, fitted))
 
-    @torch.no_grad()
-    def _remember(self, photos: Sequence[Photo]) -> list[Support]:
-        remembered = []
-        with progress(len(photos), "Supports") as bar:
-            for inputs in prefetched(partial(_map, self.model.mapper), photos, 2):
-                support = self.model.scorer.remember(self.model.encode([inputs])[0])
-                # The folder is left out: a saved detector may be passed on.
-                remembered.append(replace(support, name=Path(inputs.get("file_name", "")).name))
-                bar.update()
-        if remembered:
-            vars(self).pop("fitted", None)
-        return remembered
+    def _support(self, photo: Photo) -> Support:
+        return Support.of(self.model.encode([_map(self.model.mapper, photo)])[0])
+
+    def holds(self, file: str) -> bool:
+        """Whether this photo is among those that it was shown, under the same name."""
+        held = (photo for group in self._examples.groups for photo in group)
+        named = {photo.digest for photo in held if photo.name == Path(file).name}
+        return bool(named) and self._support(file).digest in named
+
+    def _keep(self, classes: list[str], examples: Examples) -> None:
+        if examples.groups != self._examples.groups:
+            self.classes, self._examples, self.model.supports = classes, examples, None
+
+    def add(self, given: Sequence[Given]) -> None:
+        """If one photo is unreadable, none is added."""
+        if any(one.classes for one in given):
+            self._refuse_if_composed("take photos of a class")
+        if not all(isinstance(name, str) and name.strip() for one in given for name in one.classes):
+            raise InputError("A class needs a name.")
+        held = {photo.digest: photo for group in self._examples.groups for photo in group}
+        photos = prefetched(lambda one: held.get(one.digest) or self._support(one.photo), given, 2)
+        self._keep(*with_photos(self.classes, self._examples, list(zip(given, photos))))
 
     def add_classes(self, classes: dict[str, Any]) -> None:
-        """`add_class` for each name and its photos. If one photo is unreadable, none is added."""
-        self._refuse_if_composed("take photos of a class")
-        if not all(name.strip() for name in classes):
-            raise InputError("A class needs a name.")
+        """`add_class` for each name and its photos."""
         listed = {name: _listed(photos, "The class folder") for name, photos in classes.items()}
         if empty := [name for name, photos in listed.items() if not photos]:
             raise InputError(f"Give at least one photo of {listing(empty)}.")
-        supports = iter(self._remember([photo for photos in listed.values() for photo in photos]))
-        for name, photos in listed.items():
-            if class_name(name) not in self.classes:
-                self.classes.append(class_name(name))
-                self._examples.classes.append([])
-            own = self._examples.classes[self.classes.index(class_name(name))]
-            new = [next(supports) for _ in photos]
-            own[:] = {photo.digest: photo for photo in own + new}.values()
+        self.add([Given(photo, [name]) for name, photos in listed.items() for photo in photos])
 
     def add_class(self, name: str, photos: Photos) -> None:
         """Add a class, or more photos of one. Earlier classes keep their numbers."""
         self.add_classes({name: photos})
 
+    def add_photo(
+        self, photo: Photo, boxes: Any, classes: Sequence[str] | str, checked: bool = False
+    ) -> None:
+        """A photo with (B, 4) `boxes` of x0, y0, x1, y1 in its pixels, and a class for each or all.
+
+        `checked` vouches that no other object of the classes is in it. With no box, it is unwanted.
+        """
+        height, width = self._support(photo).size
+        try:
+            shares = [scaled(corners(*map(float, box)), 1 / width, 1 / height) for box in boxes]
+            inside = np.clip(shares, 0, 1).reshape(-1, 4)
+            names = [classes] * len(shares) if isinstance(classes, str) else list(classes)
+            drawn = list(zip(names, inside.tolist(), strict=True))
+            if ((inside[:, 2:] - inside[:, :2]) * (width, height) < 1).any():
+                raise ValueError("a box has less than a pixel inside the photo")
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                f"Give boxes as rows of x0, y0, x1, y1 in pixels, and one class for each ({error})."
+            ) from None
+        self.add([Given(photo, list(dict.fromkeys(names)), drawn, checked)])
+
     def add_unwanted(self, photos: Photos) -> None:
         """Photos that show none of the classes, best of things that get mistaken for them."""
-        self._examples.unwanted += self._remember(_listed(photos, "The folder"))
+        self.add([Given(photo) for photo in _listed(photos, "The folder")])
 
     def add_unlabelled(self, photos: Photos) -> None:
         """Ordinary photos of the user's field, with or without the classes. A sample is kept."""
         listed = _listed(photos, "The folder")
-        self._examples.unlabelled += self._remember(listed[:: 1 + len(listed) // _MOST_UNLABELLED])
+        new = prefetched(self._support, listed[:: 1 + len(listed) // _MOST_UNLABELLED], 2)
+        held = {photo.digest for group in self._examples.groups for photo in group}
+        more = [*self._examples.unlabelled, *(photo for photo in new if photo.digest not in held)]
+        self._keep(self.classes, self._examples._replace(unlabelled=more))
 
-    @cached_property
-    @torch.no_grad()
-    def fitted(self) -> Fitted:
+    def use(self, classes: Sequence[str], fitted: Fitted) -> None:
+        """Become the detector that this model has fitted."""
+        self.classes, self._examples, self.model.supports = list(classes), fitted.examples, fitted
+
+    @property
+    def examples(self) -> Examples:
+        return self._examples._replace(names=self.classes)
+
+    def _fit(self) -> Fitted:
         if not self.classes:
             raise InputError("The detector has no class yet. Call add_class first.")
-        return self.model.fit(self._examples)
+        with progress(len(self._examples.supports), "Supports") as bar:
+            return self.model.fit(self.examples, bar.update)
+
+    @property
+    def fitted(self) -> Fitted:
+        """Fitted on first use, and again after photos are added."""
+        return self.model.fitted
 
     @property
     def metadata(self) -> Metadata:
@@ -267,33 +328,31 @@ class StarNetPredictor:
 
     def fingerprint(self) -> str:
         """Changes with anything that changes the detections, but for `min_score`."""
-        groups = [*self._examples.classes, self._examples.unwanted, self._examples.unlabelled]
-        photos = [[photo.digest for photo in group] for group in groups]
+        photos = [[(p.digest, p.marks.checked) for p in group] for group in self._examples.groups]
         settings = model_settings(self.cfg), self.model.dtype, self.cfg.MODEL.DINOV2.WEIGHTS
         digest = hashlib.sha256(ascii((settings, self.classes, photos)).encode())
-        for tensor in own_state(self.model).values():
-            digest.update(tensor.cpu().numpy().tobytes())
+        fitted = self.fitted
+        learned = [*fitted.decoder.parameters(), *vars(fitted.value).values(), fitted.midpoints]
+        for tensor in [*own_state(self.model).values(), *(t for t in learned if t is not None)]:
+            digest.update(tensor.detach().float().cpu().numpy().tobytes())
         return digest.hexdigest()[:20]
 
     @torch.no_grad()
     def stream(
         self, photos: Iterable[Photo], floor: float = 0
-    ) -> Iterator[tuple[Features, dict[str, Any]] | InputError]:
-        """For each photo, its features and unfiltered output, or the error that it raised.
-
-        Boxes that score below `floor` may be given less care.
-        """
+    ) -> Iterator[tuple[HeldPhoto, dict[str, Any]] | InputError]:
+        """For each photo, the model's hold on it and its output, or the error that it raised."""
         fitted, size = self.fitted, batch_size(self.cfg)
 
         def attempt(photo: Photo) -> Inputs | InputError:
             try:
-                return _map(fitted.mapper, photo)
+                return _map(self.model.mapper, photo)
             except InputError as error:
                 return error
 
         for batch in batches(prefetched(attempt, photos, 2 * size), size):
-            features = self.model.encode([one for one in batch if isinstance(one, dict)])
-            results = zip(features, self.model.detect(features, fitted, floor=floor))
+            held = self.model.encode([one for one in batch if isinstance(one, dict)])
+            results = zip(held, self.model.detect(held, fitted, floor=floor))
             yield from (next(results) if isinstance(one, dict) else one for one in batch)
 
     def predict_batch(self, photos: Iterable[Photo]) -> list[dict[str, Any]]:
@@ -305,8 +364,7 @@ class StarNetPredictor:
         for result in self.stream(photos, floor):
             if isinstance(result, InputError):
                 raise result
-            found = result[1]["instances"]
-            outputs.append({**result[1], "instances": found[found.scores >= floor]})
+            outputs.append(result[1])
         return outputs
 
     def __call__(self, photo: Photo | list[Photo]) -> Any:

@@ -11,7 +11,7 @@ from detectron2.utils import comm
 from ..errors import InputError
 from ..files import load_stored
 from ..folder import OutputFolder
-from .trainer import Trainer, last_checkpoint
+from .trainer import FINAL, Trainer, last_checkpoint
 from .weights import load_state
 
 logger = logging.getLogger(__name__)
@@ -23,6 +23,10 @@ def trained_weights(folder: str) -> Path | None:
     return best if best.is_file() else last_checkpoint(folder)
 
 
+def is_finished(cfg: CfgNode) -> bool:
+    return Path(cfg.OUTPUT_DIR, FINAL).is_file()
+
+
 def load_trained(cfg: CfgNode, model: Any) -> Path | None:
     path = trained_weights(cfg.OUTPUT_DIR)
     if path is not None:
@@ -31,7 +35,7 @@ def load_trained(cfg: CfgNode, model: Any) -> Path | None:
     return path
 
 
-def _claim(folder: OutputFolder, resume: bool) -> None:
+def claim(folder: OutputFolder, resume: bool) -> None:
     """Refuse if training here would replace anything but the run that it continues."""
     last = last_checkpoint(str(folder.path))
     models = [path.name for path in folder.path.glob("model_*.pth")]
@@ -50,18 +54,22 @@ def _claim(folder: OutputFolder, resume: bool) -> None:
     folder.adopt("metrics.json", log=True)
 
 
+def seed_of(cfg: CfgNode) -> int:
+    return cfg.SEED if cfg.SEED >= 0 else int(comm.shared_random_seed())
+
+
 def run_training(cfg: CfgNode, resume: bool, prepare: Callable[[int], Trainer]) -> Any:
     """Train what `prepare` makes from a seed, and return the model to use."""
     with OutputFolder(cfg.OUTPUT_DIR, []) as folder:
-        cfg.OUTPUT_DIR = str(folder.path)
+        cfg["OUTPUT_DIR"] = str(folder.path)  # Even if the config is frozen.
         if comm.is_main_process():
-            _claim(folder, resume)
-        trainer = prepare(cfg.SEED if cfg.SEED >= 0 else int(comm.shared_random_seed()))
+            claim(folder, resume)
+        trainer = prepare(seed_of(cfg))
         comm.synchronize()
         if resume:
             trainer.resume()
         if comm.is_main_process() and folder.is_free("config.yaml"):
             folder.write("config.yaml", cfg.dump())
-        trainer.train(folder)
+        trainer.run(folder)
     load_trained(cfg, trainer.model)
     return trainer.model

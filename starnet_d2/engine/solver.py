@@ -1,11 +1,13 @@
 """The optimizer, and the learning rate as a function of how far training has come."""
 
-import bisect
-import math
-
 import torch
 from detectron2.config import CfgNode
 from detectron2.solver.build import maybe_add_gradient_clipping
+from fvcore.common.param_scheduler import (
+    CosineParamScheduler,
+    LinearParamScheduler,
+    MultiStepParamScheduler,
+)
 from torch import nn
 
 from ..errors import InputError
@@ -34,13 +36,17 @@ def learning_rate(cfg: CfgNode, step: float) -> float:
     """Detectron2's two schedules, at a step that a time limit may have pushed ahead."""
     solver = cfg.SOLVER
     if solver.LR_SCHEDULER_NAME == "WarmupCosineLR":
-        factor = (1 + math.cos(math.pi * min(step / solver.MAX_ITER, 1))) / 2
+        schedule = CosineParamScheduler(1, 0)
     elif solver.LR_SCHEDULER_NAME == "WarmupMultiStepLR":
-        passed = bisect.bisect_right(solver.STEPS, step)
-        factors = (1, *solver.STEP_FACTORS)[: passed + 1]
-        factor = factors[-1] if solver.STEP_FACTORS else solver.GAMMA**passed
+        steps = [milestone for milestone in solver.STEPS if milestone < solver.MAX_ITER]
+        given = [1, *solver.STEP_FACTORS]
+        values = [
+            given[min(n, len(given) - 1)] if given[1:] else solver.GAMMA**n
+            for n in range(len(steps) + 1)
+        ]
+        schedule = MultiStepParamScheduler(values, milestones=[*steps, solver.MAX_ITER])
     else:
         raise InputError("SOLVER.LR_SCHEDULER_NAME must be WarmupMultiStepLR or WarmupCosineLR.")
-    if step < solver.WARMUP_ITERS:
-        factor *= solver.WARMUP_FACTOR + (1 - solver.WARMUP_FACTOR) * step / solver.WARMUP_ITERS
-    return solver.BASE_LR * factor
+    warm_up = LinearParamScheduler(solver.WARMUP_FACTOR, 1)
+    factor = warm_up(step / solver.WARMUP_ITERS) if step < solver.WARMUP_ITERS else 1
+    return solver.BASE_LR * factor * schedule(min(step, solver.MAX_ITER - 1) / solver.MAX_ITER)

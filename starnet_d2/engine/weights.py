@@ -23,14 +23,15 @@ def own_state(model: nn.Module) -> dict[str, Any]:
 
 
 def load_state(model: nn.Module, state: dict[str, Any], source: str) -> None:
-    own = own_state(model)
+    """What is fetched by name may be missing from `state`."""
+    whole, own = model.state_dict(), own_state(model)
     shapes = {key: tuple(getattr(value, "shape", ())) for key, value in state.items()}
     problems = {
         "missing": [key for key in own if key not in state],
-        "unexpected": [key for key in state if key not in own],
+        "unexpected": [key for key in state if key not in whole],
         "of another shape": [
             f"{key} is {shapes[key]}, not {tuple(value.shape)}"
-            for key, value in own.items()
+            for key, value in whole.items()
             if key in state and shapes[key] != value.shape
         ],
     }

@@ -20,6 +20,9 @@ class Matches(NamedTuple):
     scores: np.ndarray  # (N,)
     outcomes: np.ndarray  # (thresholds, N): 1 right, 0 wrong, -1 on an ignored object
     wanted: np.ndarray  # The class of each object that should be found.
+    beneath: np.ndarray  # (N,): the class of an object of another class under the box, or -1
+    #: (N,): the number of the object of its own class that the box overlaps most
+    nearest: np.ndarray
 
     @staticmethod
     def join(parts: Sequence["Matches"]) -> "Matches":
@@ -38,16 +41,19 @@ def match_photo(
     order = np.argsort(-instances.scores.cpu().numpy(), kind="stable")
     classes, scores = (f.cpu().numpy()[order] for f in (instances.pred_classes, instances.scores))
     outcomes = np.zeros((len(thresholds), len(order)), dtype=np.int8)
+    beneath, nearest = np.full((2, len(order)), -1)
     if objects and len(order):
         truth = Boxes(torch.tensor([o["bbox"] for o in objects]))
         overlaps = overlap(truth, instances.pred_boxes.to("cpu")).numpy()[:, order]
+        others = overlaps * (labels[:, None] != classes)
+        beneath = np.where(others.max(0) > min(thresholds), labels[others.argmax(0)], -1)
         overlaps *= labels[:, None] == classes
         nearest = overlaps.argmax(0)
         hits = overlaps.max(0) > np.array(thresholds)[:, None]
         earlier = np.triu(nearest[:, None] == nearest, 1)
         outcomes[hits & ~(hits @ earlier)] = 1
         outcomes[hits & ignored[nearest]] = -1
-    return Matches(classes, scores, outcomes, labels[~ignored])
+    return Matches(classes, scores, outcomes, labels[~ignored], beneath, nearest)
 
 
 def average_precision(

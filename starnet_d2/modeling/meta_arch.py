@@ -1,49 +1,70 @@
-"""The one pipeline: a backbone gives features, a scorer heatmaps, and the decoder boxes."""
+"""The one pipeline: a backbone, a locator for the supports, a scorer and a decoder."""
 
+import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
 from detectron2.config import CfgNode, configurable
 from detectron2.modeling import META_ARCH_REGISTRY, Backbone, build_backbone
+from detectron2.structures import Boxes, Instances
 from PIL import Image
 from torch import Tensor, nn
-from torchvision.transforms.functional import to_pil_image
 
-from ..data.mapper import Inputs, PhotoMapper, image_tensor
+from ..data.batch_episode import batch_episode
+from ..data.mapper import EpisodeMapper, Inputs, PhotoMapper, image_tensor
 from ..data.photos import Size
 from ..errors import InputError
-from .boxes import BoxDecoder
-from .precision import compute_dtype
-from .regions import find_regions
+from .decoders import Decoder, build_decoder
+from .fitting import Fitted, Fitting
+from .locator import Locator
+from .memory import Memory
+from .photo import Examples, Photo, Support
+from .precision import compute_dtype, pixels_per_batch
+from .scale import Scale, long_side, passes
 from .scorers import SCORER_REGISTRY, Scorer
-from .structures import Examples, Features, Fitted
-from .support import Support
+from .structures import WHOLE, Box, Features, Heatmaps, View
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def _by_shape(
+def _grouped(
     items: Sequence[Item],
-    shape: Callable[[Item], Hashable],
-    run: Callable[[list[Item]], list[Result]],
+    shape: Callable[[Item], Sequence[int]],
+    run: Callable[[list[Item]], Iterable[Result]],
+    most: float = math.inf,
 ) -> list[Result]:
-    """Run on each group of one shape, so that padding never changes a photo's result."""
-    groups = defaultdict(list)
+    """Run on batches of one shape and at `most` so many elements: padding would change results."""
+    groups: dict[Hashable, list[int]] = defaultdict(list)
     for index, item in enumerate(items):
-        groups[shape(item)].append(index)
+        groups[tuple(shape(item))].append(index)
     results: dict[int, Result] = {}
     for indices in groups.values():
-        results.update(zip(indices, run([items[index] for index in indices])))
+        step = int(min(len(indices), max(1, most / math.prod(shape(items[indices[0]])))))
+        for start in range(0, len(indices), step):
+            batch = indices[start : start + step]
+            results.update(zip(batch, run([items[index] for index in batch])))
     return [results[index] for index in range(len(items))]
+
+
+def _configured_supports(cfg: CfgNode, model: "StarNet") -> Fitted:
+    if not cfg.MODEL.SUPPORTS:
+        raise InputError(
+            "StarNet has no supports yet. Name a folder or a saved detector in MODEL.SUPPORTS, or "
+            "call model.set_supports(...)."
+        )
+    from ..engine.configured import configured_supports  # The engine builds on this module.
+
+    return configured_supports(cfg, model)
 
 
 @META_ARCH_REGISTRY.register()
 class StarNet(nn.Module):
-    """Trains on a list of episodes. In eval mode it detects the classes of `set_supports`."""
+    """Trains on episodes or on a batch of photos. In eval mode it detects what supports show."""
 
     pixel_mean: Tensor
     pixel_std: Tensor
@@ -54,159 +75,214 @@ class StarNet(nn.Module):
         *,
         backbone: Backbone,
         second_backbone: Backbone | None,
+        locator: Locator,
         scorer: Scorer,
-        decoder: BoxDecoder,
+        decoder: Decoder,
+        memory: Memory,
         mapper: PhotoMapper,
         pixel_mean: Sequence[float],
         pixel_std: Sequence[float],
         dtype: torch.dtype,
-        cpu_dtype: torch.dtype,
+        least_share: float,
+        mosaic: float,
+        episode_mapper: EpisodeMapper,
+        bgr: bool,
+        find_supports: Callable[["StarNet"], Fitted],
     ) -> None:
         super().__init__()
         self.backbone, self.second_backbone = backbone, second_backbone
-        self.scorer, self.decoder, self.mapper = scorer, decoder, mapper
-        self.dtype, self.cpu_dtype = dtype, cpu_dtype
+        self.locator, self.scorer, self.decoder = locator, scorer, decoder
+        self.mapper, self.dtype, self.least_share = mapper, dtype, least_share
         self.register_buffer("pixel_mean", torch.tensor(pixel_mean).view(3, 1, 1), False)
         self.register_buffer("pixel_std", torch.tensor(pixel_std).view(3, 1, 1), False)
+        self.memory, self.episode_mapper, self.bgr = memory, episode_mapper, bgr
+        self.mosaic = mosaic
         self.supports: Fitted | None = None
+        self.find_supports: Callable[[], Fitted] = partial(find_supports, self)
 
     @classmethod
     def from_config(cls, cfg: CfgNode) -> dict[str, Any]:
         backbone = build_backbone(cfg)
         channels = list(backbone.output_shape().values())[-1].channels
-        star = cfg.MODEL.STARNET
+        star, mapper = cfg.MODEL.STARNET, PhotoMapper.from_config(cfg)
         return {
             "backbone": backbone,
             "second_backbone": build_backbone(cfg) if star.SEPARATE_BACKBONE else None,
+            "locator": Locator.from_config(cfg),
             "scorer": SCORER_REGISTRY.get(star.SCORER)(cfg, channels),
-            "decoder": BoxDecoder.from_config(cfg),
-            "mapper": PhotoMapper.from_config(cfg),
+            "decoder": build_decoder(cfg, backbone),
+            "memory": Memory(cfg.MODEL.LEARNED_CLASSES, channels),
+            "mapper": replace(mapper, multiple=max(mapper.multiple, backbone.size_divisibility)),
             "pixel_mean": cfg.MODEL.PIXEL_MEAN,
             "pixel_std": cfg.MODEL.PIXEL_STD,
             "dtype": compute_dtype(cfg.MODEL.PRECISION, cfg.MODEL.DEVICE),
-            "cpu_dtype": compute_dtype(cfg.MODEL.PRECISION, "cpu"),
+            "least_share": cfg.INPUT.LEAST_OBJECT if cfg.INPUT.KEEP_ASPECT else 0,
+            "mosaic": cfg.INPUT.MOSAIC,
+            "episode_mapper": EpisodeMapper.from_config(cfg),
+            # Our own backbones always take RGB. Any other takes the config's format.
+            "bgr": cfg.INPUT.FORMAT == "BGR"
+            and not type(backbone).__module__.startswith(__package__),
+            "find_supports": partial(_configured_supports, cfg.clone()),
         }
 
     @property
     def device(self) -> torch.device:
         return self.pixel_mean.device
 
-    def _run(self, backbone: Backbone, images: Tensor) -> tuple[Tensor, Tensor | None]:
-        """The backbone's last output as (B, H, W, D), and its attention if it gives any."""
-        images = images.to(self.device, non_blocking=True)
-        images = ((images - self.pixel_mean) / self.pixel_std).to(self.dtype)
-        with torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16):
-            outputs = backbone(images)
-        return list(outputs.values())[-1].permute(0, 2, 3, 1), outputs.get("attention")
+    @property
+    def fitted(self) -> Fitted:
+        """Supports are fitted on first use, by when the weights have been loaded."""
+        if self.supports is None:
+            self.supports = self.find_supports()
+        return self.supports
 
-    def _grids(self, images: Tensor) -> tuple[Tensor, Sequence[Tensor | None], Tensor | None]:
-        cells, attention = self._run(self.backbone, images)
+    def train(self, mode: bool = True) -> "StarNet":
+        if mode and any(weight.requires_grad for weight in self.backbone.parameters()):
+            self.supports = None  # Their features are about to go stale.
+        return super().train(mode)
+
+    def batch_features(self, images: Tensor) -> Features:
+        """Of (B, 3, height, width) RGB levels. Each part has the batch as its first axis."""
+        images = images.to(self.device, non_blocking=True)
+        images = ((images.flip(1) if self.bgr else images) - self.pixel_mean) / self.pixel_std
+        mixed = self.dtype == torch.bfloat16 or torch.is_autocast_enabled(self.device.type)
+
+        def run(backbone: Backbone) -> dict[str, Tensor]:
+            with torch.autocast(self.device.type, torch.bfloat16, mixed):
+                grids = backbone(images.to(self.dtype))
+            return {name: grid.permute(0, 2, 3, 1) for name, grid in grids.items()}
+
+        outputs = run(self.backbone)
+        cells = list(outputs.values())[-1]
+        stacked = outputs.get("layers", cells)
+        layers = stacked.view(*stacked.shape[:3], -1, cells.shape[-1])
         second = self.second_backbone
-        seconds = [None] * len(cells) if second is None else self._run(second, images)[0].unbind()
-        return cells, seconds, attention
+        return Features(cells, None if second is None else list(run(second).values())[-1], layers)
+
+    def features(self, images: Tensor) -> list[Features]:
+        parts = ([None] * len(images) if p is None else p for p in self.batch_features(images))
+        return list(map(Features, *parts))
 
     def encode_crops(self, crops: Sequence[Image.Image]) -> Tensor:
-        return self._run(self.backbone, torch.stack([image_tensor(crop) for crop in crops]))[0]
+        """Square pictures of one size, to (B, H, W, D)."""
+        images = torch.stack([image_tensor(crop) for crop in crops])
+        return self.batch_features(images).cells
 
-    def encode(self, batched_inputs: Sequence[Inputs]) -> list[Features]:
-        def run(group: list[Inputs]) -> list[Features]:
-            images = torch.stack([inputs["image"] for inputs in group])
-            cells, seconds, attention = self._grids(images)
-            photos = []
-            for index, inputs in enumerate(group):
-                size = inputs.get("height", images.shape[2]), inputs.get("width", images.shape[3])
-                regions = None
-                if attention is not None:
-                    regions = find_regions(attention[index], cells.shape[2], self.cpu_dtype)
-                image = inputs.get("photo") or to_pil_image(inputs["image"].byte())
-                photos.append(Features(cells[index], size, seconds[index], regions, image))
-            return photos
+    def encode(self, batched_inputs: Sequence[Inputs]) -> list[Photo]:
+        """Photos to detect in. The backbone runs once the supports have set the scale."""
+        photos = []
+        for inputs in batched_inputs:
+            image, size, decode = self.mapper.source(inputs)
+            photos.append(Photo(size, decode, inputs.get("file_name", "")))
+            if image is not None:
+                photos[-1].resized[image.shape[1], image.shape[2]] = image
+        return photos
 
-        return _by_shape(batched_inputs, lambda inputs: inputs["image"].shape, run)
-
-    def _resized(self, image: Image.Image, size: Size, mapper: PhotoMapper) -> Features:
-        return self.encode([mapper.from_image(image, size)])[0]
-
-    def resized(self, examples: Examples, mapper: PhotoMapper) -> Examples:
-        """The examples encoded again, from the copies that they keep, at another size."""
-
-        def again(photo: Support) -> Support:
-            if mapper not in photo.cache:
-                other = self.scorer.remember(self._resized(photo.open(), photo.size, mapper))
-                photo.cache[mapper] = replace(other, name=photo.name, jpeg=photo.jpeg)
-            return photo.cache[mapper]
-
-        groups = [*examples.classes, examples.unwanted, examples.unlabelled]
-        *classes, unwanted, unlabelled = [list(map(again, group)) for group in groups]
-        return Examples(classes, unwanted, unlabelled)
-
-    def fit(self, examples: Examples) -> Fitted:
-        """Where the scorer finds the supports' objects small, it gets them again, enlarged."""
-        value = self.scorer.fit(examples, self.encode_crops)
-        mapper = self.mapper.zoomed(self.scorer.zoom(value))
-        if mapper != self.mapper:
-            examples = self.resized(examples, mapper)
-            value = self.scorer.fit(examples, self.encode_crops)
-        return Fitted(examples, value, mapper)
-
-    def sized_for(self, photo: Features, fitted: Fitted) -> Features:
-        """A photo's features at the supports' size, encoded again if that is an enlarged one."""
-        mapper = fitted.mapper
-        rows, columns = (side // mapper.multiple for side in mapper.shape(photo.size))
-        if mapper == self.mapper or photo.image is None or photo.cells.shape[:2] == (rows, columns):
-            return photo
-        if mapper not in photo.cache:
-            photo.cache[mapper] = self._resized(photo.image, photo.size, mapper)
-        return photo.cache[mapper]
-
-    def detect(
-        self, photos: Sequence[Features], fitted: Fitted, boxes: bool = True, floor: float = 0
-    ) -> list[dict[str, Any]]:
-        """Each photo's `instances`, its (C, H, W) `heatmaps`, and (C,) `logits` to classify by.
-
-        Without `boxes`, the `logits` may come alone. Boxes that score below `floor` may be
-        given less care.
-        """
-        photos, supports = [self.sized_for(photo, fitted) for photo in photos], fitted.value
-        scored = _by_shape(
-            photos, lambda p: p.cells.shape, lambda g: self.scorer.score(g, supports)
+    def _encode(self, wanted: Sequence[tuple[Photo, Size, Box]]) -> None:
+        images = []
+        for photo, shape, place in wanted:
+            if shape not in photo.resized:
+                image = photo.decode(max(shape)).resize(shape[::-1], Image.Resampling.BICUBIC)
+                photo.resized[shape] = image_tensor(image)
+            x0, y0, x1, y1 = (round(share * side) for share, side in zip(place, shape[::-1] * 2))
+            images.append(photo.resized[shape][:, y0:y1, x0:x1])
+        encoded = _grouped(
+            images,
+            lambda image: image.shape[1:],
+            lambda batch: self.features(torch.stack(batch)),
+            pixels_per_batch(self.device.type),
         )
-        outputs = []
-        for photo, heatmaps in zip(photos, scored):
-            if not boxes and heatmaps.logits is not None:
-                outputs.append({"logits": heatmaps.logits.cpu()})
-                continue
-            found = self.decoder(heatmaps, photo)
-            found = self.decoder.best(
-                self.scorer.refine(found, photo, supports, self.encode_crops, floor)
-            )
-            found.remove("crops")
-            maps, logits = heatmaps.maps, heatmaps.logits
-            if logits is None:
-                maps = maps[heatmaps.presence > 0]
-                best = torch.zeros(len(maps)).scatter_reduce(
-                    0, found.pred_classes, found.scores, "amax"
-                )
-                logits = 2 * best.logit(1e-7)
-            outputs.append({"instances": found, "heatmaps": maps, "logits": logits.cpu()})
-        return outputs
+        for (photo, shape, place), features in zip(wanted, encoded):
+            photo.features[shape, place] = features
+
+    def _covered(self, shape: Size, place: Box, features: Features) -> Box:
+        """Pooling floors, so that a photo's cells may stop short of its far edges."""
+        stride = list(self.backbone.output_shape().values())[-1].stride
+        rows, columns = (min(1, n * stride / side) for n, side in zip(features.cells.shape, shape))
+        return (0, 0, columns, rows) if place == WHOLE else place
+
+    def views(
+        self, photos: Sequence[Photo], sides: Sequence[int], decoder: Decoder
+    ) -> list[list[View]]:
+        """Each photo at its long side. What a photo holds already is not computed again."""
+        plans = [passes(self.mapper, photo.size, side) for photo, side in zip(photos, sides)]
+        steps = dict.fromkeys((photo, *one) for photo, plan in zip(photos, plans) for one in plan)
+        new = [step for step in steps if (*step[1:], decoder) not in step[0].views]
+        self._encode([step for step in new if step[1:] not in step[0].features])
+        features = [photo.features[shape, place] for photo, shape, place in new]
+        proposed = _grouped(
+            features,
+            lambda one: one.cells.shape[:2],
+            decoder.propose,
+            pixels_per_batch(self.device.type) / self.mapper.multiple**2,
+        )
+        for (photo, shape, place), one, found in zip(new, features, proposed):
+            photo.views[shape, place, decoder] = View(self._covered(shape, place, one), one, found)
+        return [
+            [photo.views[shape, place, decoder] for shape, place in plan]
+            for photo, plan in zip(photos, plans)
+        ]
+
+    def side(self, photo: Photo, scale: Scale) -> int:
+        return long_side(scale, photo.size, self.mapper.long_side, self.least_share)
 
     @torch.no_grad()
+    def fit(self, examples: Examples, advance: Callable[[], object] = lambda: None) -> Fitted:
+        """`advance` is called as each support has been encoded."""
+        return Fitting(self, examples).run(advance)
+
+    def heatmaps(self, views: Sequence[View], value: Any) -> list[Heatmaps]:
+        return _grouped(
+            [view.features for view in views],
+            lambda picture: picture.cells.shape,
+            lambda batch: self.scorer.score(batch, value),
+        )
+
+    @torch.no_grad()
+    def detect(
+        self, photos: Sequence[Photo], fitted: Fitted, boxes: bool = True, floor: float = 0
+    ) -> list[dict[str, Any]]:
+        """Each photo's `instances` from `floor` up, the `evidence` of each, its (C, H, W)
+        `heatmaps`, and (C,) `logits` to classify by. Without `boxes`, the last two alone.
+        """
+        views = self.views(photos, [self.side(p, fitted.scale) for p in photos], fitted.decoder)
+        scored = iter(self.heatmaps([view for own in views for view in own], fitted.value))
+        outputs = []
+        for photo, own in zip(photos, views):
+            heatmaps = [next(scored) for _ in own]
+            logits = torch.stack([one.logits for one in heatmaps]).amax(0)
+            outputs.append({"heatmaps": heatmaps[0].maps, "logits": logits.cpu()})
+            if boxes:
+                found = fitted.decoder(heatmaps, own, fitted.midpoints, floor)
+                outputs[-1]["evidence"] = found.evidence
+                outputs[-1]["instances"] = Instances(
+                    photo.size,
+                    pred_boxes=Boxes(found.boxes * torch.tensor(photo.size[::-1] * 2)),
+                    scores=found.scores,
+                    pred_classes=found.classes,
+                )
+        return outputs
+
     def set_supports(self, classes: Sequence[Sequence[Inputs]]) -> None:
         """Choose what to detect: for each class, its mapped support photos."""
-        remembered = [list(map(self.scorer.remember, self.encode(photos))) for photos in classes]
-        self.supports = self.fit(Examples(remembered))
+        examples = Examples([list(map(Support.of, self.encode(own))) for own in classes])
+        self.supports, self.find_supports = self.fit(examples), partial(self._refit, examples)
+
+    def _refit(self, examples: Examples) -> Fitted:
+        return self.fit(
+            Examples([[one.marked(one.marks) for one in own] for own in examples.classes])
+        )
 
     def _losses(self, episode: Inputs) -> dict[str, Tensor]:
-        cells, seconds, _ = self._grids(episode["images"])
-        size = episode["images"].shape[2:]
-        photos = [Features(own, size, second) for own, second in zip(cells, seconds)]
-        return self.scorer.losses(photos, episode)
+        features = self.features(episode["images"])
+        with torch.autocast(self.device.type, enabled=False):
+            return self.scorer.losses(features, episode)
 
     def forward(self, batched_inputs: Sequence[Inputs]) -> dict[str, Tensor] | list[dict[str, Any]]:
-        if self.training:
-            losses = [self._losses(episode) for episode in batched_inputs]
-            return {key: torch.stack([one[key] for one in losses]).mean() for key in losses[0]}
-        if self.supports is None:
-            raise InputError("StarNet has no supports yet. Call model.set_supports(...) first.")
-        return self.detect(self.encode(batched_inputs), self.supports)
+        if not self.training:
+            return self.detect(self.encode(batched_inputs), self.fitted)
+        if "images" not in batched_inputs[0]:
+            images = [photo.decode(0) for photo in self.encode(batched_inputs)]
+            batched_inputs = [batch_episode(batched_inputs, images, self.episode_mapper)]
+        losses = list(map(self._losses, batched_inputs))
+        return {key: torch.stack([one[key] for one in losses]).mean() for key in losses[0]}

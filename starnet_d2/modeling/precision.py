@@ -1,11 +1,28 @@
 """Checking the device, and choosing the type to compute in by what its hardware reports."""
 
+import logging
+import os
+from functools import cache
+
 import torch
 
 from ..errors import InputError
 
+logger = logging.getLogger(__name__)
+
+
+def default_device() -> str:
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+@cache
+def _note_unused_gpu() -> None:
+    if not torch.cuda.is_available() and os.path.exists("/dev/nvidia0"):
+        logger.warning("This machine has a GPU that its PyTorch cannot use. Install a CUDA build.")
+
 
 def check_device(device: str) -> None:
+    _note_unused_gpu()
     try:
         torch.zeros(1, device=device)
     except Exception:  # Each backend that is absent fails in its own way.
@@ -26,3 +43,8 @@ def compute_dtype(precision: str, device: str) -> torch.dtype:
     else:  # Every processor with AMX has AVX-512 BF16 too. Others emulate the type, slowly.
         native = device == "cpu" and torch.cpu._is_avx512_bf16_supported()
     return torch.bfloat16 if native else torch.float32
+
+
+def pixels_per_batch(device: str) -> int:
+    """On a CPU, about as many as keep the activations in its cache."""
+    return 60_000 if device == "cpu" else 4_000_000

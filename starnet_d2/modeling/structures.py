@@ -1,61 +1,118 @@
-"""The values that pass from the backbone to a scorer, and from there to the box decoder."""
+"""The values that pass between the stages: backbone, locator, scorer and decoder.
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+Axes: (H, W) cells, N = H * W of them, D channels, C classes, K candidates and B boxes. Boxes are
+x0, y0, x1, y1, in shares of the width and height of the view or photo that holds them.
+"""
+
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from PIL import Image
+import torch
 from torch import Tensor
 
-from ..data.mapper import PhotoMapper
-from ..data.photos import Size
-from .regions import Regions
+Box = tuple[float, float, float, float]
+WHOLE: Box = (0.0, 0.0, 1.0, 1.0)
+#: The label of a box that is known to hold none of the classes.
+REJECTED = -1
 
 
-@dataclass(frozen=True)
-class Features:
-    """One photo, encoded. The grids cover the whole photo."""
+def grid_of(cells: Tensor) -> Tensor:
+    """Columns, rows, columns, rows of (..., H, W, D). An export keeps them variable."""
+    rows, columns = (torch.ones((), device=cells.device) * count for count in cells.shape[-3:-1])
+    return torch.stack([columns, rows, columns, rows])
+
+
+class Features(NamedTuple):
+    """What the backbone makes of one picture."""
 
     cells: Tensor  # (H, W, D)
-    size: Size  # The photo as displayed.
-    second: Tensor | None = None  # (H, W, D), from stage two's own backbone
-    regions: Regions | None = None  # Where the backbone gives its attention.
-    image: Image.Image | None = None  # The photo at a moderate size, to crop and to show.
-    #: What has been derived from the photo, which other support sets may need again.
-    cache: dict[Any, Any] = field(default_factory=dict, compare=False, repr=False)
+    #: (H, W, D), from stage two's own backbone
+    second: Tensor | None = None
+    #: (H, W, L, D): the layers that a vote head reads
+    layers: Tensor | None = None
 
 
-@dataclass
-class Examples:
-    """What the user showed, each photo as `Scorer.remember` keeps it."""
+class Candidates(NamedTuple):
+    """The objects that a decoder sees in a picture, whatever their class."""
 
-    classes: list[list[Any]]
-    unwanted: list[Any] = field(default_factory=list)
-    unlabelled: list[Any] = field(default_factory=list)
+    boxes: Tensor  # (K, 4)
+    voters: Tensor  # (K, N): each cell's share of the votes for each
+    quality: Tensor  # (K,), from 0 to 1
 
 
-class Fitted(NamedTuple):
-    """Supports, encoded once. Every photo is matched against such a value."""
+class View(NamedTuple):
+    """A photo at one scale, or a window on it."""
 
-    examples: Examples
-    value: Any  # The scorer's.
-    mapper: PhotoMapper  # Photos are to be sized as the supports were.
+    #: For a batch of windows, whose other parts then have a first axis too, it is (V, 1, 4).
+    place: Any
+    features: Features
+    candidates: Candidates
+
+    def _frame(self, like: Tensor) -> tuple[Tensor, Tensor]:
+        low, high = torch.as_tensor(self.place).to(like).split(2, -1)
+        return torch.cat([low, low], -1), torch.cat([high - low] * 2, -1)
+
+    def to_photo(self, boxes: Tensor) -> Tensor:
+        corner, extent = self._frame(boxes)
+        return corner + boxes * extent
+
+    def from_photo(self, boxes: Tensor) -> Tensor:
+        corner, extent = self._frame(boxes)
+        return (boxes - corner) / extent
+
+    def is_whole(self, boxes: Tensor) -> Tensor:
+        """(B,): False for a box at an edge of the window that the photo goes on beyond."""
+        cells, edges = grid_of(self.features.cells), boxes.new_tensor(WHOLE)
+        inner = (self.from_photo(edges) - edges).abs() * cells > 0.99
+        return ~(inner & ((boxes - edges).abs() * cells < 0.5)).any(-1)
+
+
+class Objects(NamedTuple):
+    """What is taken for the objects in a photo, the surest of each class first."""
+
+    boxes: Tensor  # (B, 4)
+    labels: Tensor  # (B,), or REJECTED
+    #: (B,): how much each teaches. One of weight 0 is neither an example nor background.
+    weights: Tensor
+
+    @staticmethod
+    def of(boxes: Tensor, label: int, weights: Tensor | float = 1.0) -> "Objects":
+        return Objects(boxes, torch.full((len(boxes),), label), torch.ones(len(boxes)) * weights)
+
+    @staticmethod
+    def join(parts: Iterable["Objects"] = ()) -> "Objects":
+        return Objects(*map(torch.cat, zip(Objects.of(torch.zeros(0, 4), 0), *parts)))
+
+    def where(self, kept: Tensor) -> "Objects":
+        return Objects(*(part[kept] for part in self))
+
+
+class Shown(NamedTuple):
+    """A photo that the scorer learns from. Its first view is of the whole photo."""
+
+    views: list[View]
+    objects: Objects
+    #: Whether it is known to hold no other object of the classes.
+    checked: bool = False
 
 
 class Heatmaps(NamedTuple):
-    """What a scorer makes of one photo. Maps past the user's classes show what is not wanted."""
+    """What a scorer makes of one picture."""
 
-    maps: Tensor  # (C, H, W)
-    presence: Tensor  # (C,): a factor on the scores of each class's boxes
-    #: (C,): which class is it, if it is one of them? None: that of the best box.
-    logits: Tensor | None = None
-    #: The share of the photo that an object usually has.
-    usual_area: float = 1.0
-    #: From 0 to 1: how far the photos are of one scene, in which that area can be relied on.
-    sameness: float = 0.0
-    #: (C,): classes of one kind compete for each object, which gets one box. None: each its own.
-    kinds: Tensor | None = None
+    maps: Tensor  # (C, H, W), from 0 to 1, and low for a class that is absent
+    #: (C,): which class is it, if it is one of them?
+    logits: Tensor
 
 
-#: Encodes square pictures of one size, to (B, H, W, D).
-Encoder = Callable[[Sequence[Image.Image]], Tensor]
+class Evidence(NamedTuple):
+    cells: Tensor  # (H, W): how much each had to say for a box
+    place: Box  # The part of the photo that they cover.
+
+
+class Found(NamedTuple):
+    """What a decoder makes of a photo: best first, and on the CPU."""
+
+    boxes: Tensor  # (B, 4)
+    scores: Tensor
+    classes: Tensor
+    evidence: list[Evidence]

@@ -9,12 +9,11 @@ from xml.etree import ElementTree
 
 import yaml
 
-from ..data.photos import shareable
+from ..data.photos import encoded, shareable
 from ..folder import OutputFolder
+from .originals import Result as Result
+from .originals import Stems, with_frames
 
-#: One photo's `file`, `height`, `width` and `detections`. Each of those has a `label`, a `score`
-#: and a `box` of x0, y0, x1, y1.
-Result = dict[str, Any]
 #: Gives the results anew each time, so that they need not be held in memory.
 Results = Callable[[], Iterable[Result]]
 
@@ -52,6 +51,7 @@ def coco_json(classes: Sequence[str], results: Results) -> Iterator[str]:
     yield ',\n"images": '
     yield from json_array(
         {"id": number, "file_name": r["file"], "width": r["width"], "height": r["height"]}
+        | {key: r[key] for key in ("frame", "time") if key in r}
         for number, r in enumerate(results(), 1)
     )
     yield ',\n"annotations": '
@@ -61,17 +61,13 @@ def coco_json(classes: Sequence[str], results: Results) -> Iterator[str]:
 
 def _copy_photos(folder: OutputFolder, below: str, results: Results) -> Results:
     """Copy the photos under distinct names, as files that are fit to pass on."""
-    names, taken = [], {"classes"}
-    for result in results():
-        source = Path(result["file"])
-        # A list of files has one name to a line, and YOLO's tools take classes.txt for the names.
-        stem = base = re.sub(r"[\x00-\x1f\ud800-\udfff\\]|^\.", "_", source.stem)
-        copy = 1
-        while stem.casefold() in taken:
-            copy += 1
-            stem = f"{base}_{copy}"
-        taken.add(stem.casefold())
-        suffix, content = shareable(source)
+    names, stems = [], Stems()
+    for result, frame in with_frames(results()):
+        if frame is None:
+            stem, (suffix, content) = stems(result["file"]), shareable(Path(result["file"]))
+        else:
+            stem = stems(result["file"], f"_{result['frame']:06d}")
+            suffix, content = ".jpg", encoded(frame, "JPEG")
         folder.write(f"{below}/{stem}{suffix}", content)
         names.append(stem + suffix)
     return lambda: ({**result, "file": name} for result, name in zip(results(), names))

@@ -1,38 +1,63 @@
 """Still pictures of boxes and heatmaps."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import Any
 
 import numpy as np
 from detectron2.structures import Instances
-from matplotlib import colormaps
+from matplotlib import colormaps, get_data_path
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 from torch import Tensor
 
+from ..errors import printable
+
 _TILE = (320, 260)
+
+
+@cache
+def _font(size: int) -> ImageFont.FreeTypeFont:
+    return ImageFont.truetype(f"{get_data_path()}/fonts/ttf/DejaVuSans.ttf", size)
 
 
 def _fitted(photo: Image.Image) -> Image.Image:
     return ImageOps.contain(photo, _TILE)
 
 
+def _write(picture: Image.Image, corner: Sequence[float], text: str, colour: Any) -> None:
+    """Above the corner, or as near to that as the picture has room."""
+    draw, font = ImageDraw.Draw(picture), _font(max(12, max(picture.size) // 70))
+    text = f" {printable(text)} "
+    width, height = font.getlength(text), 1.2 * font.size
+    x, y = max(0, min(corner[0], picture.width - width)), max(0, corner[1] - height)
+    draw.rectangle((x, y, x + width, y + height), colour)
+    draw.text((x, y), text, "black", font)
+
+
+def draw_boxes(
+    picture: Image.Image,
+    found: Iterable[tuple[Sequence[float], int, float | None]],
+    classes: Sequence[str],
+) -> Image.Image:
+    """Draw each box, label and score on the picture, the first on top."""
+    for box, label, score in reversed(list(found)):
+        colour = f"hsl({(120 + 137 * label) % 360}, 100%, 65%)"
+        ImageDraw.Draw(picture).rectangle(list(box), None, colour, max(2, max(picture.size) // 400))
+        if text := classes[label] + ("" if score is None else f" {score:.2f}"):
+            _write(picture, box, text, colour)
+    return picture
+
+
 def with_boxes(
     photo: Image.Image, found: Instances, classes: Sequence[str], title: str = ""
 ) -> Image.Image:
     picture = _fitted(photo).copy()
-    draw, font = ImageDraw.Draw(picture), ImageFont.load_default(14)
-
-    def write(place: Sequence[float], text: str, colour: str) -> None:
-        draw.rectangle(draw.textbbox((place[0], place[1]), f" {text} ", font), colour)
-        draw.text((place[0], place[1]), f" {text} ", "black", font)
-
     scale = np.tile(np.divide(picture.size, found.image_size[::-1]), 2)
-    for number, label in enumerate(found.pred_classes):
-        corners = (found.pred_boxes.tensor[number].numpy() * scale).tolist()
-        draw.rectangle(corners, outline="lime", width=3)
-        score = f" {found.scores[number]:.2f}" if found.has("scores") else ""
-        write(corners, classes[label] + score, "lime")
+    boxes = (found.pred_boxes.tensor.numpy() * scale).tolist()
+    scores = found.scores.tolist() if found.has("scores") else [None] * len(boxes)
+    draw_boxes(picture, zip(boxes, found.pred_classes.tolist(), scores), classes)
     if title:
-        write((0, picture.height - 18), title, "white")
+        _write(picture, (0, picture.height), title, "white")
     return picture
 
 

@@ -37,9 +37,9 @@ def table(rows: Sequence[Sequence[object]], headers: Sequence[str]) -> str:
 
 
 def class_rows(classes: Sequence[str], draws: Sequence[dict[str, float]]) -> list[list[str]]:
-    """A header, a row for each class, and their mean."""
+    """A header, a row for each class, and their mean. Precision and recall pool all boxes."""
     means, spreads = over_draws(draws)
-    columns = [key for key in (*HEADLINE, "accuracy") if key in means]
+    columns = [key for key in (*HEADLINE, "precision", "recall", "accuracy") if key in means]
 
     def cell(key: str) -> str:
         if key not in means:

@@ -17,32 +17,45 @@ _FEATURE_SCALE = 8  # A cosine ignores it, but box regression would learn slowly
 
 
 class CosineScores(nn.Linear):
-    def __init__(self, channels: int, rows: int, scale: float) -> None:
+    """As published, its rows are reset to unit length on each pass, outside the gradient."""
+
+    def __init__(self, channels: int, rows: int, reset: bool) -> None:
         super().__init__(channels, rows, bias=False)
         nn.init.normal_(self.weight, std=0.01)
-        self.scale = scale
+        self.reset = reset
 
     def forward(self, input: Tensor) -> Tensor:
-        return self.scale * F.normalize(input, dim=1) @ F.normalize(self.weight, dim=1).T
+        rows = F.normalize(self.weight, dim=1)
+        if self.reset and self.training:
+            self.weight.data, rows = rows.detach(), self.weight
+        return F.normalize(input, dim=1) @ rows.T
 
 
 class Predictor(FastRCNNOutputLayers):
     """Scores and box offsets, always in float32."""
 
+    scale: float | Tensor
+
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         with torch.autocast(x.device.type, enabled=False):
-            return super().forward(x.float())
+            scores, offsets = super().forward(x.float())
+        return self.scale * scores, offsets
 
 
 def build_predictor(cfg: CfgNode, shape: ShapeSpec) -> Predictor:
     predictor, heads = Predictor(cfg, shape), cfg.MODEL.ROI_HEADS
-    if heads.OUTPUT_LAYER == "CosineSimOutputLayers":
+    if heads.OUTPUT_LAYER in ("CosineSimOutputLayers", "FreeCosineOutputLayers"):
         rows, channels = predictor.cls_score.weight.shape
-        predictor.cls_score = CosineScores(channels, rows, heads.COSINE_SCALE)
-    elif heads.OUTPUT_LAYER != "FastRCNNOutputLayers":
+        published = heads.OUTPUT_LAYER == "CosineSimOutputLayers"
+        predictor.cls_score = CosineScores(channels, rows, published)
+        learned = heads.COSINE_SCALE == -1
+        predictor.scale = nn.Parameter(torch.tensor([20.0])) if learned else heads.COSINE_SCALE
+    elif heads.OUTPUT_LAYER == "FastRCNNOutputLayers":
+        predictor.scale = 1
+    else:
         raise InputError(
-            f"MODEL.ROI_HEADS.OUTPUT_LAYER is {heads.OUTPUT_LAYER!r}. Use CosineSimOutputLayers "
-            "or FastRCNNOutputLayers."
+            f"MODEL.ROI_HEADS.OUTPUT_LAYER is {heads.OUTPUT_LAYER!r}. Use CosineSimOutputLayers, "
+            "FreeCosineOutputLayers or FastRCNNOutputLayers."
         )
     return predictor
 

@@ -8,7 +8,7 @@ from detectron2.modeling import Backbone
 from detectron2.modeling.backbone.resnet import BottleneckBlock
 from torch import Tensor, nn
 
-from ..modeling.scorers.prototype.statistics import Prior, Whitener
+from ..modeling.statistics import Prior, Whitener
 
 
 class Neck(Backbone):
@@ -30,7 +30,7 @@ class Neck(Backbone):
             ),
         ).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         prior = Prior.load(cfg.MODEL.PROTOTYPE.STATISTICS, cfg.MODEL.DINOV2.NAME, cells.channels)
-        whitener = prior.whitener([], 0, 0, torch.float32)
+        whitener = prior.whitener()
         self.register_buffer("mean", whitener.mean)
         self.register_buffer("matrix", whitener.matrix.contiguous())
         self._out_features = ["neck", "whitened"]

@@ -113,6 +113,8 @@ def grown(state: State, known: Sequence[str], own: State, classes: Sequence[str]
         elif key.startswith(OFFSETS) and len(fresh) == 4 * len(classes):
             rows, target, source = 4, new, old
         else:
+            if key.endswith("box_predictor.scale"):  # A learned scale may be new too.
+                result.setdefault(key, fresh)
             continue
         # A cosine classifier has no bias to copy. Another shape is for strict loading to report.
         given = state.get(key, fresh[:0] if key != SCORES + "bias" else None)

@@ -1,7 +1,8 @@
 """Training, fine-tuning and testing TFA."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +14,9 @@ from ..data.catalog import load_split, load_training
 from ..data.records import Dataset, verified
 from ..engine.runs import run_training, trained_weights
 from ..engine.trainer import Trainer
-from ..engine.trials import Figures, Trial, run_trials, subset
 from ..engine.weights import load_state, new_model, own_state
 from ..errors import InputError, listing
+from ..evaluation.draws import Figures, SupportDraw, run_draws, subset
 from ..evaluation.summary import HEADLINE
 from ..folder import STATE
 from ..output.tables import class_table
@@ -64,7 +65,13 @@ def build_tfa(
     return model
 
 
-def train_tfa(cfg: CfgNode, dataset: Dataset, resume: bool, novel: Collection[str] = ()) -> TFA:
+def train_tfa(
+    cfg: CfgNode,
+    dataset: Dataset,
+    resume: bool,
+    novel: Collection[str] = (),
+    test: Callable[[TFA], Figures] | None = None,
+) -> TFA:
     """Train on the boxes of `dataset`. What is frozen, the config says."""
     boxed = (r for r in dataset.records if any(not o.get("iscrowd") for o in r["annotations"]))
     [dataset] = verified([dataset.with_records(boxed)])
@@ -90,7 +97,10 @@ def train_tfa(cfg: CfgNode, dataset: Dataset, resume: bool, novel: Collection[st
             )
         mapper = BoxMapper.from_config(cfg, training=True)
         size, ranks = cfg.SOLVER.IMS_PER_BATCH, comm.get_world_size()
-        return Trainer(cfg, model, BoxBatches(dataset.records, mapper, size, ranks), seed)
+        trainer = Trainer(cfg, model, BoxBatches(dataset.records, mapper, size, ranks), seed)
+        if test:
+            trainer.test_periodically(test)
+        return trainer
 
     model: TFA = run_training(cfg, resume, prepare)
     if model.cache:
@@ -151,7 +161,10 @@ def run_tfa(cfg: CfgNode, eval_only: bool, resume: bool) -> Figures:
                     f"{test.name} has no photo that training leaves out, or has classes that "
                     "training lacks. Choose other DATASETS.TEST, or give () for none."
                 )
-        model = train_tfa(cfg, training, resume, _novel_classes(cfg.DATASETS.TRAIN))
+        novel = _novel_classes(cfg.DATASETS.TRAIN)
+        model = train_tfa(
+            cfg, training, resume, novel, partial(_test, cfg, tests) if tests else None
+        )
     elif tests:
         cfg.MODEL.WEIGHTS = str((resume and trained_weights(cfg.OUTPUT_DIR)) or cfg.MODEL.WEIGHTS)
         if not cfg.MODEL.WEIGHTS or cfg.MODEL.WEIGHTS.endswith(".pkl"):
@@ -159,11 +172,13 @@ def run_tfa(cfg: CfgNode, eval_only: bool, resume: bool) -> Figures:
                 "MODEL.WEIGHTS names no detector, so the model being tested is untrained."
             )
         model = build_tfa(cfg, tests[0].classes, _novel_classes(names))
-    if not tests:
-        return {}
+    return _test(cfg, tests, model) if tests else {}
 
-    trials = [Trial(cfg.MODEL.TFA.SHOTS, [], test) for test in tests]
-    results = run_trials(cfg, model, trials, [model.head(test.classes) for test in tests])
+
+def _test(cfg: CfgNode, tests: Sequence[Dataset], model: TFA) -> Figures:
+    names = cfg.DATASETS.TEST
+    drawn = [SupportDraw(cfg.MODEL.TFA.SHOTS, [], test) for test in tests]
+    results = run_draws(cfg, model, drawn, [model.head(test.classes) for test in tests])
     figures: Figures = {}
     for name, test, own in zip(names, tests, results):
         novel = set(_novel_classes([name]))

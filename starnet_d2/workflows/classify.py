@@ -12,7 +12,7 @@ def classify(
 ) -> Iterator[tuple[str, str, float] | InputError]:
     """Each photo's file, class and probability, or the error that it raised."""
     files = list_queries(queries)
-    predictor = source.open()
+    predictor = source.open(files)
     for file, result in zip(files, predictor.stream(files)):
         if isinstance(result, InputError):
             yield result

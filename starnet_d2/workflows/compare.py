@@ -2,10 +2,12 @@
 
 import logging
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from statistics import mean
 from typing import Any
 
 from detectron2.config import CfgNode
@@ -16,14 +18,19 @@ from ..data.builtin import VOC_CLASSES, VOC_NOVEL, datasets_root, few_shot_bench
 from ..data.catalog import Split, load_split
 from ..data.episodes import hold_out
 from ..data.records import Dataset, Record, verified
-from ..engine.duel import Duel, digest, same_backbone, seconds
-from ..engine.trials import Figures, Trial, fit_trials, subset, trial_of
+from ..data.tasks import list_tasks, read_task, supports_of
+from ..engine.runs import is_finished
+from ..engine.trainer import FINAL
 from ..engine.weights import new_model
 from ..errors import InputError, listing
 from ..evaluation import build_evaluator
+from ..evaluation.draws import Figures, SupportDraw, draw_of, fit_draws, subset
+from ..evaluation.duel import Duel, digest, same_backbone, seconds
 from ..files import PathLike, load_stored, namer, stamp
-from ..folder import STATE, OutputFolder
+from ..folder import OutputFolder
+from ..journal import Journal
 from ..output.comparison import COMPARISON_FILES, Measured, write_comparison
+from ..output.tables import markdown_text, table
 from ..tfa.shots import ListsUnusable, Shots, as_dataset, drawn_shots, published_shots
 from ..tfa.weights import read_checkpoint
 from .baseline import build_tfa, group_means, train_tfa
@@ -33,7 +40,15 @@ logger = logging.getLogger(__name__)
 
 _MOST_EPOCHS = 20
 #: Keys of MODEL that change nothing in TFA, but for PROTOTYPE.STATISTICS.
-_BESIDE_THE_POINT = ("DEVICE", "WEIGHTS", "STARNET", "RESNET12", "PROTOTYPE", "BOXES", "COMPOSER")
+_BESIDE_THE_POINT: tuple[str, ...] = (
+    "DEVICE",
+    "WEIGHTS",
+    "STARNET",
+    "RESNET12",
+    "PROTOTYPE",
+    "COMPOSER",
+)
+_BESIDE_THE_POINT += ("BOXES", "VOTES", "LOCATOR", "SUPPORTS", "LEARNED_CLASSES")
 _PHOTOS_SHOWN = 8
 _PHOTOS_TIMED = 16
 
@@ -55,6 +70,8 @@ class _Task:
     #: The folder of the published shot lists, where the task is a benchmark's.
     lists: Path | None
     notes: list[str] = field(default_factory=list)
+    #: The supports, where they are not drawn.
+    fixed: Shots | None = None
 
     @property
     def base(self) -> list[str]:
@@ -90,6 +107,8 @@ def _task(
 
 def _shots(task: _Task, shots: int, draw: int) -> tuple[Shots, str]:
     support = task.split.support
+    if task.fixed:
+        return task.fixed, "fixed"
     if task.lists:
         try:
             return published_shots(support, task.lists, shots, draw), "published"
@@ -118,13 +137,10 @@ def _fingerprint(cfg: CfgNode, dataset: Dataset, *more: object) -> str:
 
 
 def _trained(cfg: CfgNode, dataset: Dataset, novel: Sequence[str], what: str) -> Path:
-    final = Path(cfg.OUTPUT_DIR, "model_final.pth")
-    if final.is_file():
-        logger.info("Reusing %s in %s.", what, cfg.OUTPUT_DIR)
-    else:
-        logger.info("Training %s in %s.", what, cfg.OUTPUT_DIR)
+    logger.info("%s %s in %s.", "Reusing" if is_finished(cfg) else "Training", what, cfg.OUTPUT_DIR)
+    if not is_finished(cfg):
         train_tfa(cfg.clone(), dataset, True, novel)
-    return final
+    return Path(cfg.OUTPUT_DIR, FINAL)
 
 
 def _base_model(task: _Task, yardstick: Yardstick, output: Path) -> Path:
@@ -152,23 +168,25 @@ def _base_model(task: _Task, yardstick: Yardstick, output: Path) -> Path:
 
 
 def _score(
-    duel: Duel, task: _Task, trials: Sequence[Trial], folder: Path, fingerprint: str
+    duel: Duel, task: _Task, drawn: Sequence[SupportDraw], journal: Journal
 ) -> tuple[list[Figures], list[tuple[Record, Instances, Instances]]]:
-    """StarNet's figures in each trial, then TFA's; and some photos with the last trial's finds."""
+    """StarNet's figures in each draw, the same with boxes, and TFA's; and some photos with the
+    last draw's finds.
+    """
     test = task.split.test
-    tests = [trial.test for trial in trials]
+    tests = [one.test for one in drawn] * 2
     tests += [
-        test.with_records(r for r in test.records if r["file_name"] in t.files) for t in trials
+        test.with_records(r for r in test.records if r["file_name"] in t.files) for t in drawn
     ]
     evaluators = list(map(build_evaluator, tests))
-    showing = subset(trials[-1].test.without_other_photos(), _PHOTOS_SHOWN).records
+    showing = subset(drawn[-1].test.without_other_photos(), _PHOTOS_SHOWN).records
     wanted, shown = {record["file_name"]: record for record in showing}, []
-    for record, finds in duel.detections(test.records, folder, fingerprint):
-        for trial, evaluator, found in zip([*trials, *trials], evaluators, finds):
-            if record["file_name"] in trial.files:
+    for record, finds in duel.detections(test.records, journal):
+        for one, evaluator, found in zip([*drawn] * 3, evaluators, finds):
+            if record["file_name"] in one.files:
                 evaluator.process([record], [{"instances": found}])
         if record["file_name"] in wanted:
-            shown.append((wanted[record["file_name"]], finds[len(trials) - 1], finds[-1]))
+            shown.append((wanted[record["file_name"]], finds[len(drawn) - 1], finds[-1]))
     return [evaluator.evaluate()["bbox"] for evaluator in evaluators], shown
 
 
@@ -186,16 +204,49 @@ def compare(
 ) -> dict[str, Any]:
     """Returns what it writes to `results.json`. Run again, it continues where it stopped."""
     task = _task(dataset, novel, max(shots), layout, max_photos)
+    return _compare_into(output, cfg, task, shots, range(seed, seed + draws), yardstick)
+
+
+def compare_tasks(cfg: CfgNode, tasks: PathLike, output: PathLike, yardstick: Yardstick) -> str:
+    """Each task in a folder of its own. Returns the table of all their AP50s."""
+    figures: dict[str, dict[str, float]] = defaultdict(dict)
+    with OutputFolder(output, ["table.md"]) as folder:
+        for path in list_tasks(tasks):
+            split = Split(*verified(read_task(path)))
+            task = _Task(
+                split, split.test.classes, None, fixed=(fixed := supports_of(split.support))
+            )
+            shots = [min(map(len, fixed))]
+            results = _compare_into(folder.path / path.name, cfg, task, shots, range(1), yardstick)
+            for row in results["rows"]:
+                figures[row["method"]][markdown_text(path.name)] = row["AP50"]
+        rows = [
+            [method, *(f"{one:.1f}" for one in (*own.values(), mean(own.values())))]
+            for method, own in figures.items()
+        ]
+        folder.write("table.md", (text := table(rows, ["AP50", *figures["TFA"], "mean"])) + "\n")
+    logger.info(text)
+    return text
+
+
+def _compare_into(
+    output: PathLike,
+    cfg: CfgNode,
+    task: _Task,
+    shots: Sequence[int],
+    draws: range,
+    yardstick: Yardstick,
+) -> dict[str, Any]:
     if not task.base and not yardstick.base_weights:
         raise InputError(
-            f"TFA starts from base classes, and {dataset} has none. Name the few-shot classes with "
-            "--novel, and the rest become base. Or give a base model with --base-weights: "
-            "`python -m starnet_d2.train_net --config-file configs/tfa/cpu_base.yaml` trains one "
-            "on VOC, as output/tfa/cpu_base/model_final.pth."
+            f"TFA starts from base classes, and {task.split.test.name} has none. Name the few-shot "
+            "classes with --novel, and the rest become base. Or give a base model with "
+            "--base-weights: `python -m starnet_d2.train_net --config-file "
+            "configs/tfa/cpu_base.yaml` trains one on VOC, as output/tfa/cpu_base/model_final.pth."
         )
     with OutputFolder(output, COMPARISON_FILES) as folder:
         folder.protect(record["file_name"] for part in task.split for record in part.records)
-        return _compare(cfg, task, folder, shots, range(seed, seed + draws), yardstick)
+        return _compare(cfg, task, folder, shots, draws, yardstick)
 
 
 def _compare(
@@ -209,10 +260,15 @@ def _compare(
     support, test = task.split
     few = test.with_classes(task.novel)
     plans = [(k, n, *_shots(task, k, n)) for k in sorted(set(shots)) for n in draws]
-    trials = [
-        trial_of(k, [own for name, own in zip(support.classes, given) if name in task.novel], few)
-        for k, _, given, _ in plans
-    ]
+
+    def novel_only(given: Shots) -> Shots:
+        kept = (own for name, own in zip(support.classes, given) if name in task.novel)
+        return [
+            verified([support.with_records(own)])[0].with_classes(task.novel).records
+            for own in kept
+        ]
+
+    drawn = [draw_of(k, novel_only(given), few) for k, _, given, _ in plans]
     tunings = verified([as_dataset(support, given) for _, _, given, _ in plans])
     theirs = load_config(yardstick.config, yardstick.overrides)
     starnet = new_model(cfg)
@@ -228,7 +284,11 @@ def _compare(
         own.MODEL.WEIGHTS = str(checkpoints[-1])
         tfa = build_tfa(own, test.classes)
         heads.append(tfa.head(test.classes))
-    fits = [seconds(partial(fit_trials, cfg, starnet, [trial])) for trial in trials]
+    fits = [
+        seconds(partial(fit_draws, cfg, starnet, [one], boxes))
+        for boxes in (False, True)
+        for one in drawn
+    ]
     duel = Duel(starnet, [fitted for [fitted], _ in fits], tfa, heads, same_backbone(cfg, theirs))
     per_photo = duel.seconds_per_photo(test.records[:_PHOTOS_TIMED])
     files = [
@@ -236,30 +296,35 @@ def _compare(
         *map(str, checkpoints),
         *(r["file_name"] for t in tunings for r in t.records),
     ]
-    fingerprint = digest(cfg.dump(), list(map(stamp, files)))
-    figures, shown = _score(duel, task, trials, folder.path / STATE, fingerprint)
+    fingerprint = digest(cfg.dump(), len(fits), list(map(stamp, files)))
+    figures, shown = _score(duel, task, drawn, Journal(folder, fingerprint))
 
+    boxed = []
     measured, short = [], namer(r["file_name"] for part in task.split for r in part.records)
-    for number, (trial, (k, draw, _, source)) in enumerate(zip(trials, plans)):
-        supports = {
-            n: [short(r["file_name"]) for r in c] for n, c in zip(task.novel, trial.supports)
-        }
+    for number, (one, (k, draw, _, source)) in enumerate(zip(drawn, plans)):
+        supports = {n: [short(r["file_name"]) for r in c] for n, c in zip(task.novel, one.supports)}
         about = {"seed": draw, "source": source, "supports": supports}
-        ours, others = figures[number], figures[len(trials) + number]
+        ours, helped, others = figures[number :: len(drawn)]
         costs = {
             "novel_boxes": _boxes_in(tunings[number].with_classes(task.novel).records),
             "adapt_seconds": load_stored(checkpoints[number], "checkpoint")["seconds"],
-            "photo_seconds": per_photo[1],
+            "photo_seconds": per_photo[2],
         }
         if task.base:
             costs["base_boxes"] = _boxes_in(support.with_classes(task.base).records)
         free = {"novel_boxes": 0, "base_boxes": 0, "adapt_seconds": fits[number][1]}
         ours |= group_means(ours, task.novel, "n") | free | {"photo_seconds": per_photo[0]}
         others |= group_means(others, task.novel, "n") | group_means(others, task.base, "b") | costs
+        helped |= group_means(helped, task.novel, "n") | free | {"photo_seconds": per_photo[1]}
+        helped |= {
+            "novel_boxes": costs["novel_boxes"],
+            "adapt_seconds": fits[len(drawn) + number][1],
+        }
+        boxed.append(Measured("StarNet with boxes", k, helped, about))
         measured += [Measured("StarNet", k, ours, about), Measured("TFA", k, others, about)]
     notes = [
         f"{len(test.records)} photos of {Path(test.name).name}; mean ± standard deviation of "
         f"{len(draws)} draws.",
         *task.notes,
     ]
-    return write_comparison(folder, measured, test.classes, task.novel, shown, notes)
+    return write_comparison(folder, measured + boxed, test.classes, task.novel, shown, notes)

@@ -3,9 +3,7 @@
 import json
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import groupby
-from pathlib import Path
 
 import torch
 import torch.nn.functional as F
@@ -19,15 +17,15 @@ from ..composition.primitives import Labelled
 from ..composition.samples import PairSet, Sample, load_pairs
 from ..data.photos import read_photo
 from ..engine.detector_file import model_settings, write_composer
-from ..engine.encoding import batches, prefetched, progress
 from ..engine.predictor import detector_config
 from ..engine.weights import new_model
 from ..errors import InputError, listing
 from ..files import PathLike
 from ..folder import OutputFolder
 from ..modeling import StarNet
-from ..modeling.support import Support
+from ..modeling.photo import KEPT_SIDE, Photo, Support
 from ..output.tables import table
+from ..streams import batches, prefetched, progress
 
 logger = logging.getLogger(__name__)
 
@@ -70,20 +68,14 @@ def encode_samples(
     return dict(zip(samples, features))
 
 
-@torch.no_grad()
-def _examples(model: StarNet, samples: list[Sample]) -> list[Support]:
+def _examples(samples: list[Sample]) -> list[Support]:
     """A few of one object's samples, spread over its attributes."""
     ordered = sorted(samples, key=lambda sample: sample.pair)
     chosen = ordered[:: max(1, len(ordered) // _EXAMPLES_PER_OBJECT)][:_EXAMPLES_PER_OBJECT]
     examples = []
-    for sample, picture in zip(chosen, _pictures(chosen, model.mapper.long_side)):
-        mapper = model.mapper
-        if sample.box:  # A crop is kept near the size at which its object appears in a photo.
-            mapper = replace(
-                mapper, long_side=min(mapper.long_side, max(84, 2 * max(picture.size)))
-            )
-        [photo] = model.encode([mapper.from_image(picture, (picture.height, picture.width))])
-        examples.append(replace(model.scorer.remember(photo), name=Path(sample.file).name))
+    for sample, picture in zip(chosen, _pictures(chosen, KEPT_SIDE)):
+        photo = Photo((picture.height, picture.width), lambda _, own=picture: own, sample.file)  # type: ignore[misc]
+        examples.append(Support.of(photo))
     return examples
 
 
@@ -183,9 +175,7 @@ def compose(
         train = data.without(hidden)
         features = encode_samples(model, train + data.test, side)
         figures, attributes, objects, classifiers = fit_and_measure(data, hidden, features)
-        examples = [
-            _examples(model, [s for s in train if s.pair.object == thing]) for thing in objects
-        ]
+        examples = [_examples([s for s in train if s.pair.object == thing]) for thing in objects]
         cropped = train[0].box is not None
         composer = Composer(
             model_settings(cfg), side, cropped, attributes, objects, classifiers, examples

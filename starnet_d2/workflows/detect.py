@@ -5,23 +5,26 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from itertools import chain
 from typing import Any
 
 from detectron2.utils import comm
 
-from ..data.listing import SUFFIXES, list_photos
-from ..data.support_folder import read_support_folder
+from ..data.listing import SUFFIXES, list_photos, photos_among, walk
+from ..data.supports import is_stored, read_supports
+from ..data.videos import is_video
 from ..engine.detector_file import require_replaceable
-from ..engine.encoding import progress
 from ..engine.predictor import StarNetPredictor, detector_config
 from ..errors import InputError, listing
-from ..files import PathLike, namer, stamp
+from ..files import PathLike, namer
 from ..folder import OutputFolder
-from ..output.journal import Journal
+from ..journal import FrameLog, Journal
+from ..output.counts import counts_csv
 from ..output.labels import Result, coco_json, export
 from ..output.report import REPORT_FILES, Report
 from ..presets import MIN_SCORE
+from ..streams import progress
+from .footage import MOST_SHOWN, detect_in_video
 
 logger = logging.getLogger(__name__)
 
@@ -39,16 +42,23 @@ class DetectorSource:
     unlabelled: Sequence[str] = ()
     pairs: Sequence[str] = ()
     layout: str | None = None
+    boxes: bool = True
 
-    def open(self, protect: Callable[[list[Any]], None] = lambda _: None) -> StarNetPredictor:
-        """`protect` is shown every file that will be read."""
-        saved = Path(self.support).expanduser().is_file()
+    def open(
+        self, queries: Sequence[str] = (), protect: Callable[[list[Any]], None] = lambda _: None
+    ) -> StarNetPredictor:
+        """Corrections may be of `queries`. `protect` is shown every file that will be read."""
+        saved = is_stored(self.support)
         others = [*self.unwanted, *self.unlabelled]
         sources = [*self.add] if saved else [self.support, *self.add]
-        folders = [read_support_folder(source, others, self.layout) for source in sources]
-        shown = [photo for classes in folders for photos in classes.values() for photo in photos]
+        groups = [
+            read_supports(s, others, self.layout if s == sources[0] else None, self.boxes, queries)
+            for s in sources
+        ]
         extra = [photo for other in others for photo in list_photos(os.path.expanduser(other))]
-        protect([self.support, self.weights, *shown, *extra])
+        # A support is a copy already, so the report's own copy of a corrected photo may go.
+        files = (one.photo for given in groups for one in given if not one.corrected)
+        protect([self.support, self.weights, *self.add, *files, *extra])
         if not saved and not self.pairs:
             predictor = StarNetPredictor(detector_config(self.preset, self.weights, self.overrides))
         elif self.weights or self.preset != "default":
@@ -61,27 +71,58 @@ class DetectorSource:
             )
         else:
             predictor = StarNetPredictor.load(self.support, overrides=self.overrides)
-        for classes in folders:
-            predictor.add_classes(classes)
+        for given in groups:
+            predictor.add(given)
         predictor.add_unwanted(self.unwanted)
         predictor.add_unlabelled(self.unlabelled)
         return predictor
 
 
+@dataclass(frozen=True)
+class Options:
+    min_score: float = MIN_SCORE
+    exports: Sequence[str] = ()
+    save: PathLike | None = None
+    #: Of a video, each such frame is taken.
+    every: int = 1
+    draw: bool = False
+
+    @property
+    def written(self) -> list[str]:
+        drawn = ["drawn"] if self.draw else []
+        return ["detections.json", "counts.csv", "report.html", *self.exports, *drawn]
+
+
 @dataclass
 class Summary:
-    photos: int = 0
+    photos: int = 0  # Frames count too.
+    frames: int = 0
     with_boxes: int = 0
     reused: int = 0
     boxes: Counter[str] = field(default_factory=Counter)
     failures: list[str] = field(default_factory=list)
+    #: Supports, as "class/name", whose object is unlike that of their class's others.
+    doubtful: list[str] = field(default_factory=list)
+    #: How many of the user's boxes the detector learned from.
+    drawn: int = 0
 
 
-def list_queries(queries: Sequence[PathLike]) -> list[str]:
-    """Each photo once, by the path that it was given under."""
+def _listed(query: str, videos: bool) -> list[str]:
+    """A phone keeps a clip beside each live photo, so videos count only where no photo is."""
+    if not videos or not os.path.isdir(query):
+        return list_photos(query)
+    files = list(walk(query))
+    photos, clips = photos_among(files, query), list(filter(is_video, files))
+    if photos and clips:
+        logger.warning("Passed over in %s: %d videos. Name them as QUERY.", query, len(clips))
+    return photos or clips
+
+
+def list_queries(queries: Sequence[PathLike], videos: bool = False) -> list[str]:
+    """Each file once, by the path that it was given under."""
     files: dict[str, str] = {}
     for query in queries:
-        for file in list_photos(os.path.expanduser(query)):
+        for file in _listed(os.path.expanduser(query), videos):
             files.setdefault(os.path.abspath(file), os.path.normpath(file))
     if not files:
         raise InputError(f"There is no photo ({listing(SUFFIXES)}) in {listing(queries)}.")
@@ -98,7 +139,8 @@ def _detect_share(
             if isinstance(result, InputError):
                 failures[file] = str(result)
             else:
-                journal.add(report.result(file, result[0], result[1]["instances"]))
+                entry = report.result(file, *result)
+                journal.add(file, entry, entry["copy"])
             bar.update()
     return failures
 
@@ -107,71 +149,80 @@ def detect(
     source: DetectorSource,
     queries: Sequence[PathLike],
     output: PathLike,
-    min_score: float = MIN_SCORE,
-    exports: Sequence[str] = (),
-    save: PathLike | None = None,
+    options: Options = Options(),  # noqa: B008
 ) -> Summary | None:
     """Run again, it continues where it stopped. Returns None on all but the first process."""
-    files = list_queries(queries)
-    if save:
-        require_replaceable(save)
-    with OutputFolder(output, ["detections.json", *REPORT_FILES, *exports]) as folder:
-        folder.protect([*files, save])
-        return _detect(source.open(folder.protect), files, folder, min_score, exports, save)
+    files = list_queries(queries, videos=True)
+    if options.save:
+        require_replaceable(options.save)
+    with OutputFolder(output, [*options.written, *REPORT_FILES]) as folder:
+        folder.protect([*files, options.save])
+        return _detect(source.open(files, folder.protect), files, folder, options)
 
 
 def _detect(
-    predictor: StarNetPredictor,
-    files: list[str],
-    folder: OutputFolder,
-    min_score: float,
-    exports: Sequence[str],
-    save: PathLike | None,
+    predictor: StarNetPredictor, files: list[str], folder: OutputFolder, options: Options
 ) -> Summary | None:
-    short = namer(files)
-    report = Report(folder, predictor.cfg, predictor.model, predictor.fitted, min_score, short)
-    journal = Journal(
-        folder, f"{predictor.fingerprint()}-{report.lowest_score:.6f}", comm.get_rank()
-    )
+    short, classes = namer(files), predictor.classes
+    report = Report(folder, predictor.fitted, options.min_score, short)
+    fingerprint = f"{predictor.fingerprint()}-{report.lowest_score:.6f}"
+    journal, photos = Journal(folder, fingerprint), [file for file in files if not is_video(file)]
+    logs = [FrameLog(folder, fingerprint, file, options.every) for file in filter(is_video, files)]
     if comm.is_main_process():
-        if save:
-            predictor.save(save)
+        if options.save:
+            predictor.save(options.save)
         if journal.drop_other_runs():
             logger.info("The supports or settings have changed, so all photos are done anew.")
-    done = journal.index()
-    waiting = [file for file in files if stamp(file) not in done]
+    done = journal.places(photos)
+    waiting = [file for file in photos if file not in done]
     comm.synchronize()
-    shares = comm.all_gather(_detect_share(predictor, waiting, report, journal))
+    share = _detect_share(predictor, waiting, report, journal)
+    for log in logs[comm.get_rank() :: comm.get_world_size()]:
+        share[log.video] = detect_in_video(predictor, report, log)
+    failures = {file: why for own in comm.all_gather(share) for file, why in own.items() if why}
     if not comm.is_main_process():
         return None
 
-    done = journal.index()
-    places = [done[key] for key in map(stamp, files) if key in done]
-
-    def kept() -> Iterator[Result]:
-        for result in journal.read(places):
-            yield {
-                **result,
-                "detections": [d for d in result["detections"] if d["score"] >= min_score],
-            }
-
-    summary = Summary(len(places), reused=len(files) - len(waiting))
-    failures = {file: message for share in shares for file, message in share.items()}
-    summary.failures = list(failures.values())
-    if (lost := len(files) - len(places) - len(summary.failures)) > 0:
+    places = list(journal.places(photos).values())
+    if (lost := len(set(photos) - set(failures)) - len(places)) > 0:
         raise InputError(
             f"The results of {lost} photos are not in {folder.path}. Either the photos changed "
             "during the run, or its machines do not share that folder. Mend that, and run it again."
         )
-    if not places:
+
+    def kept() -> Iterator[Result]:
+        for result in chain(journal.read(places), *logs):
+            strong = [one for one in result["detections"] if one["score"] >= options.min_score]
+            yield {**result, "detections": strong}
+
+    summary = _summary(predictor, kept())
+    summary.reused, summary.failures = len(done), list(failures.values())
+    if not summary.photos:
         raise InputError(f"No photo could be read, so nothing was written. {summary.failures[0]}")
-    for result in kept():
+    notes = [message.replace(file, short(file)) for file, message in failures.items()]
+    if summary.frames > MOST_SHOWN:
+        notes.append(f"Of a long video, up to {MOST_SHOWN:,} frames are shown, evenly spaced.")
+    with folder.together():
+        folder.write("detections.json", coco_json(classes, kept))
+        folder.write("counts.csv", counts_csv(classes, kept(), short, bool(logs)))
+        report.write(classes, chain(journal.read(places), *logs), notes)
+        for layout in options.exports:
+            export(layout, folder, classes, kept)
+        if options.draw:
+            from ..output.drawn import write_drawn  # matplotlib is slow to import.
+
+            write_drawn(folder, classes, kept())
+    return summary
+
+
+def _summary(predictor: StarNetPredictor, results: Iterator[Result]) -> Summary:
+    summary, fitted = Summary(), predictor.fitted
+    summary.drawn = sum(len(photo.marks.objects.boxes) for photo in fitted.examples.supports)
+    for name, photos, finds in zip(predictor.classes, fitted.examples.classes, fitted.located):
+        summary.doubtful += [f"{name}/{p.name}" for p, find in zip(photos, finds) if find.doubtful]
+    for result in results:
+        summary.photos += 1
+        summary.frames += "frame" in result
         summary.with_boxes += bool(result["detections"])
         summary.boxes.update(predictor.classes[one["label"]] for one in result["detections"])
-    notes = [message.replace(file, short(file)) for file, message in failures.items()]
-    with folder.together():
-        folder.write("detections.json", coco_json(predictor.classes, kept))
-        report.write(predictor.classes, journal.read(places), notes)
-        for layout in exports:
-            export(layout, folder, predictor.classes, kept)
     return summary

@@ -1,6 +1,7 @@
 """What `train_net.py` does: train a config's model, and test it."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,10 +13,10 @@ from ..data.catalog import import_modules, load_training
 from ..data.episodes import EpisodeSampler, classes_with, hold_out
 from ..data.mapper import EpisodeMapper, Inputs
 from ..data.records import Dataset, verified
-from ..engine.episodic import run_episodes
-from ..engine.runs import load_trained, run_training
+from ..engine.runs import load_trained, run_training, seed_of
 from ..engine.trainer import Trainer
 from ..engine.weights import new_model
+from ..evaluation.episodic import run_episodes
 from ..modeling import StarNet
 from .baseline import run_tfa
 from .protocols import plan_test, write_metrics
@@ -39,8 +40,10 @@ class EpisodeBatches:
         ]
 
 
-def meta_trainer(cfg: CfgNode, model: StarNet, dataset: Dataset, seed: int) -> Trainer:
-    """A trainer on a dataset's episodes, which validates on photos that it does not train on."""
+def _episodes(
+    cfg: CfgNode, model: StarNet, dataset: Dataset
+) -> tuple[EpisodeBatches, Callable[[], float] | None]:
+    """A dataset's episodes, and a validation on photos that they leave out."""
     train = cfg.EPISODES.TRAIN
     EpisodeSampler(dataset, train.WAYS, train.SHOTS, train.QUERIES)  # Too few photos?
     if cfg.DATASETS.VAL:
@@ -54,7 +57,7 @@ def meta_trainer(cfg: CfgNode, model: StarNet, dataset: Dataset, seed: int) -> T
     held = held.with_classes(classes_with(held, 2))
     if len(held.classes) < 2 or len(held.records) <= cfg.EPISODES.TEST.WAYS:
         logger.warning("Too few photos to hold out for validation: the last model is kept.")
-        return Trainer(cfg, model, batches, seed)
+        return batches, None
     queries = min(train.QUERIES, *(len(photos) - 1 for photos in held.photos_of))
     held_sampler = EpisodeSampler(held, min(cfg.EPISODES.TEST.WAYS, len(held.classes)), 1, queries)
     # A short run should not spend longer on validation than on training.
@@ -64,13 +67,33 @@ def meta_trainer(cfg: CfgNode, model: StarNet, dataset: Dataset, seed: int) -> T
     def validate() -> float:
         return run_episodes(cfg, model, [episodes], detect=False)[0]["accuracy"]
 
-    return Trainer(cfg, model, batches, seed, validate)
+    return batches, validate
+
+
+class StarNetTrainer(Trainer):
+    """Meta-trains a config's model. Use it like Detectron2's `DefaultTrainer`."""
+
+    def __init__(self, cfg: CfgNode, dataset: Dataset | None = None) -> None:
+        """Without a `dataset`, it trains on DATASETS.TRAIN."""
+        import_modules(cfg.DATASETS.MODULES)
+        seed, self._resume = seed_of(cfg), False
+        model = new_model(cfg, seed)
+        batches, validate = _episodes(cfg, model, dataset or load_training(cfg.DATASETS.TRAIN))
+        super().__init__(cfg, model, batches, seed, validate)
+        if cfg.TEST.EVAL_PERIOD:
+            self.test_periodically(plan_test(cfg))
+
+    def resume_or_load(self, resume: bool = True) -> None:
+        """Whether `train` continues the run in OUTPUT_DIR. MODEL.WEIGHTS is loaded already."""
+        self._resume = resume
+
+    def train(self) -> StarNet:
+        """Returns the model with the weights that validated best."""
+        return run_training(self.cfg, self._resume, lambda _: self)
 
 
 def train_model(cfg: CfgNode, dataset: Dataset, resume: bool) -> Any:
-    return run_training(
-        cfg, resume, lambda seed: meta_trainer(cfg, new_model(cfg, seed), dataset, seed)
-    )
+    return run_training(cfg, resume, lambda _: StarNetTrainer(cfg, dataset))
 
 
 def _run_starnet(cfg: CfgNode, eval_only: bool, resume: bool) -> dict[str, Any]:
@@ -79,7 +102,8 @@ def _run_starnet(cfg: CfgNode, eval_only: bool, resume: bool) -> dict[str, Any]:
         return test(train_model(cfg, load_training(cfg.DATASETS.TRAIN), resume))
     model = new_model(cfg, max(cfg.SEED, 0))
     resumed = resume and load_trained(cfg, model)
-    if not (resumed or cfg.MODEL.WEIGHTS or getattr(model.backbone, "pretrained", False)):
+    fetched = any(getattr(part, "pretrained", False) for part in model.backbone.modules())
+    if not (resumed or fetched or cfg.MODEL.WEIGHTS or cfg.MODEL.RESNET12.WEIGHTS):
         logger.warning("MODEL.WEIGHTS is empty, so the model being tested is untrained.")
     return test(model)
 

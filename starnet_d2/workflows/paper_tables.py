@@ -9,7 +9,7 @@ from detectron2.utils import comm
 
 from ..config import load_config
 from ..data.catalog import import_modules, load_training
-from ..engine.runs import load_trained
+from ..engine.runs import is_finished, load_trained
 from ..engine.weights import new_model
 from ..files import PathLike
 from ..folder import OutputFolder
@@ -64,7 +64,7 @@ _TABLES = {
             _ablation("stage 1", (1,)),
             _ablation("stage 2", (2,)),
             _ablation("full StarNet", (1, 2)),
-            Row("full StarNet with iterative NMS", "star"),
+            Row("full StarNet with iterative NMS, separate backbones", "separate"),
         ],
     ),
     4: ("detection", [(1, "AP_IoP"), (5, "AP_IoP")], [_DETECTORS[0], _DETECTORS[-1]]),
@@ -76,7 +76,7 @@ def _model(row: Row, config: PathLike, output: PathLike, overrides: Sequence[obj
     cfg = load_config(config, settings)
     if row.model == "random":
         return new_model(load_config(config, [*settings, "MODEL.WEIGHTS", ""]))
-    if not Path(cfg.OUTPUT_DIR, "model_final.pth").is_file():
+    if not is_finished(cfg):
         train_model(cfg, load_training(cfg.DATASETS.TRAIN), resume=True)
     model = new_model(load_config(config, [*settings, *row.switches, "MODEL.WEIGHTS", ""]))
     load_trained(cfg, model)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,35 +13,37 @@ from detectron2.utils.events import EventStorage, JSONWriter
 from ..data.catalog import Split, load_parts, load_split
 from ..data.episodes import Episode, EpisodeSampler
 from ..data.records import merge, verified
-from ..engine.episodic import run_episodes
-from ..engine.trials import Figures, Trial, plan_trials, run_trials, subset
 from ..errors import InputError
+from ..evaluation.draws import Figures, SupportDraw, plan_draws, run_draws, subset
+from ..evaluation.episodic import run_episodes
 from ..folder import OutputFolder
 from ..output.tables import class_table, over_draws, table
 
 logger = logging.getLogger(__name__)
 
 
-def verified_trials(split: Split, shots: list[int], draws: int, seed: int) -> list[Trial]:
-    """Trials whose photos, scored and supporting, have all been decoded once."""
-    trials = plan_trials(split._replace(test=verified([split.test])[0]), shots, draws, seed)
-    drawn = (r for trial in trials for photos in trial.supports for r in photos)
-    verified([split.support.with_records({**record, "annotations": []} for record in drawn)])
-    return trials
+def verified_draws(split: Split, shots: list[int], draws: int, seed: int) -> list[SupportDraw]:
+    """Draws whose photos, scored and supporting, have all been decoded once."""
+    drawn = plan_draws(split._replace(test=verified([split.test])[0]), shots, draws, seed)
+    shown = {r["file_name"]: r for one in drawn for photos in one.supports for r in photos}
+    [supports] = verified([split.support.with_records(shown.values())])
+    checked = {record["file_name"]: record for record in supports.records}
+    return [
+        replace(one, supports=[[checked[r["file_name"]] for r in own] for own in one.supports])
+        for one in drawn
+    ]
 
 
 def _prefixed(prefix: str, figures: Figures) -> Figures:
     return {f"{prefix}/{key}": value for key, value in figures.items()}
 
 
-def _test_datasets(cfg: CfgNode, plans: dict[str, list[Trial]], model: Any) -> Figures:
-    results = iter(run_trials(cfg, model, [trial for plan in plans.values() for trial in plan]))
+def _test_datasets(cfg: CfgNode, plans: dict[str, list[SupportDraw]], model: Any) -> Figures:
+    results = iter(run_draws(cfg, model, [one for plan in plans.values() for one in plan]))
     if not comm.is_main_process():
         return {}
     settings = cfg.EPISODES.TEST
-    scored = {
-        name: [(trial.shots, next(results)) for trial in plan] for name, plan in plans.items()
-    }
+    scored = {name: [(one.shots, next(results)) for one in plan] for name, plan in plans.items()}
     figures: Figures = {}
     for shots in settings.SHOTS:
         draws = {name: [f for count, f in runs if count == shots] for name, runs in scored.items()}
@@ -91,7 +94,7 @@ def plan_test(cfg: CfgNode) -> Callable[[Any], Figures]:
         for name, source in zip(names, sources):
             split = load_split(name, support=source)
             split = split._replace(test=subset(split.test, settings.MAX_PHOTOS))
-            plans[name] = verified_trials(split, settings.SHOTS, settings.DRAWS, settings.SEED)
+            plans[name] = verified_draws(split, settings.SHOTS, settings.DRAWS, settings.SEED)
         return partial(_test_datasets, cfg, plans)
     if settings.PROTOCOL not in ("detection", "classification"):
         raise InputError("EPISODES.TEST.PROTOCOL must be dataset, detection or classification.")

@@ -35,6 +35,8 @@ _BY_SUFFIX = {
     **{suffix: [table] for suffix in (".csv", ".tsv")},
 }
 
+LABEL_SUFFIXES = tuple(_BY_SUFFIX)
+
 
 def _reader(layout: str) -> ModuleType:
     if layout not in READERS:

@@ -104,7 +104,7 @@ def _settings(source: str) -> tuple[dict[str, Any], dict[int, str]]:
 def _label_files(tree: Tree, photos: list[str], collector: Collector) -> dict[str, str]:
     """Each photo's labels: in `labels/` for its `images/`, beside it, or else found by name."""
     texts = {file.lower(): file for file in tree.ending(".txt")}
-    found = {}
+    found: dict[str, str] = {}
     for photo in photos:
         beside = os.path.splitext(photo)[0] + ".txt"
         apart = re.sub(r"(?i)(.*[/\\])images(?=[/\\])", r"\1labels", beside)
@@ -143,7 +143,8 @@ def _thing(line: str, names: dict[int, str], size: Size, keypoints: int) -> Thin
 
 
 def read(tree: Tree, sources: list[str], collector: Collector) -> None:
-    parts, names, keypoints = {}, {}, 0
+    names: dict[int, str] = {}
+    parts, keypoints = {}, 0
     if not sources[0].lower().endswith(_NAME_LISTS):
         if len(sources) > 1:
             raise InputError(

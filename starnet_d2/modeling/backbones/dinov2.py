@@ -1,4 +1,4 @@
-"""A frozen DINOv2 from timm, which also says which cells attend to which."""
+"""A frozen DINOv2 from timm, which also gives the layers that the vote head reads."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,8 +15,12 @@ from torch import Tensor
 from ...errors import InputError
 from ...files import load_tensors
 from ..precision import compute_dtype
+from ..products import dot_products, frozen_linear, uses_onednn
 
 _NAMES = [f"vit_{size}_patch14_reg4_dinov2.lvd142m" for size in ("small", "base", "large")]
+#: The blocks that the vote head reads, counted from the end.
+_TAPS = (-9, -5, -3, -1)
+_KNOWN_GRIDS = 32
 
 
 def _download(name: str) -> str:
@@ -60,9 +64,7 @@ def _load_vit(name: str, weights: str) -> Any:
 
 @BACKBONE_REGISTRY.register()
 class DINOv2(Backbone):
-    """Besides `cells`, gives `attention`: (B, N, N) among the N cells, summed over the heads of
-    `attention_layers`.
-    """
+    """Besides `cells`, gives `layers`: the outputs of `_TAPS`, stacked along the channels."""
 
     #: Its weights are fetched, never trained, and so are left out of checkpoints.
     pretrained = True
@@ -73,13 +75,12 @@ class DINOv2(Backbone):
         *,
         name: str,
         weights: str,
-        attention_layers: Sequence[int],
-        mirror: bool,
         dtype: torch.dtype,
     ) -> None:
         super().__init__()
         self.vit = _load_vit(name, weights).to(dtype)
-        self.attention_layers, self.mirror, self.dtype = attention_layers, mirror, dtype
+        self.dtype, self.taps = dtype, len(_TAPS)
+        self._known: dict[object, Tensor] = {}
         self._out_features = ["cells"]
         self._out_feature_channels = {"cells": self.vit.embed_dim}
         self._out_feature_strides = {"cells": 14}
@@ -89,54 +90,70 @@ class DINOv2(Backbone):
         return {
             "name": cfg.MODEL.DINOV2.NAME,
             "weights": cfg.MODEL.DINOV2.WEIGHTS,
-            "attention_layers": cfg.MODEL.DINOV2.ATTENTION_LAYERS,
-            "mirror": cfg.MODEL.DINOV2.MIRROR,
             "dtype": compute_dtype(cfg.MODEL.PRECISION, cfg.MODEL.DEVICE),
         }
 
     def _attend(self, layer: Any, tokens: Tensor, total: Tensor | None) -> Tensor:
         """One attention layer, whose weights are added to `total` if there is one."""
-        qkv = layer.qkv(tokens).unflatten(2, (3, layer.num_heads, -1))
-        queries, keys, values = qkv.permute(2, 0, 3, 1, 4)
-        # On a CPU, PyTorch's fused kernel gains nothing from bfloat16, but its products do.
-        if total is None and (tokens.is_cuda or self.dtype == torch.float32):
-            heads = list(F.scaled_dot_product_attention(queries, keys, values).unbind(1))
-        else:
-            heads = []
-            for query, key, value in zip(
-                *(t.unbind(1) for t in (queries * layer.scale, keys, values))
-            ):
-                weights = (query @ key.mT).softmax(-1)
-                heads.append(weights @ value)
-                if total is not None:
-                    total += weights
-        return layer.proj(torch.cat(heads, -1))
+        qkv = frozen_linear(layer.qkv, tokens).view(*tokens.shape[:2], 3, layer.num_heads, -1)
+        queries, keys, values = qkv.permute(2, 0, 3, 1, 4).unbind()
+        # On a CPU, PyTorch's fused kernel is slower than oneDNN's products.
+        if total is None and not uses_onednn(tokens):
+            attended = F.scaled_dot_product_attention(queries, keys, values)
+            return frozen_linear(layer.proj, attended.transpose(1, 2).flatten(2))
+        heads = []
+        for query, key, value in zip(*(t.unbind(1) for t in (queries * layer.scale, keys, values))):
+            weights = dot_products(query, key).softmax(-1)
+            heads.append(dot_products(weights, value.mT))
+            if total is not None:
+                total += weights
+        return frozen_linear(layer.proj, torch.cat(heads, -1))
 
-    def _pass(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        vit = self.vit
-        with torch.autocast(x.device.type, enabled=False):
-            patches = vit.patch_embed(x.to(self.dtype))
-            tokens = vit._pos_embed(patches)
-            total = tokens.new_zeros(len(x), tokens.shape[1], tokens.shape[1])
-            for index, block in enumerate(vit.blocks):
-                kept = total if index in self.attention_layers else None
-                tokens.addcmul_(
-                    self._attend(block.attn, block.norm1(tokens), kept), block.ls1.gamma
-                )
-                tokens.addcmul_(block.mlp(block.norm2(tokens)), block.ls2.gamma)
-            first = vit.num_prefix_tokens
-            cells = vit.norm(tokens[:, first:]).unflatten(1, patches.shape[1:3]).permute(0, 3, 1, 2)
-        return cells, total[:, first:, first:]
+    def _positions(self, rows: int, columns: int) -> Tensor:
+        """(1, N, D): the position embedding, resampled as timm does it."""
+        side = self.vit.patch_embed.grid_size[0]
+        grid = self.vit.pos_embed.float().view(1, side, side, -1).permute(0, 3, 1, 2)
+        grid = F.interpolate(grid, (rows, columns), mode="bicubic", antialias=True)
+        return grid.flatten(2).transpose(1, 2).to(self.dtype).contiguous()
+
+    def _tokens(self, patches: Tensor) -> Tensor:
+        vit, key = self.vit, (*patches.shape[1:3], patches.device)
+        if torch.jit.is_tracing():
+            positions = self._positions(*patches.shape[1:3])
+        elif key in self._known:
+            positions = self._known[key]
+        else:
+            positions = self._known[key] = self._positions(*patches.shape[1:3])
+            self._known = dict(list(self._known.items())[-_KNOWN_GRIDS:])
+        first = torch.cat([vit.cls_token, vit.reg_token], 1).expand(patches.shape[0], -1, -1)
+        return torch.cat([first, patches.flatten(1, 2) + positions], 1)
 
     @torch.no_grad()
+    def _pass(self, x: Tensor, attended: Sequence[int] = ()) -> tuple[list[Tensor], Tensor | None]:
+        vit, layers = self.vit, []
+        first = vit.num_prefix_tokens
+        with torch.autocast(x.device.type, enabled=False):
+            patches = vit.patch_embed(x.to(self.dtype))
+            tokens = self._tokens(patches)
+            total = tokens.new_zeros(len(x), *[tokens.shape[1]] * 2) if attended else None
+            for index, block in enumerate(vit.blocks, -len(vit.blocks)):
+                kept = total if index in attended else None
+                attention = self._attend(block.attn, block.norm1(tokens), kept)
+                tokens = tokens.addcmul(attention, block.ls1.gamma)
+                hidden = frozen_linear(block.mlp.fc1, block.norm2(tokens), gelu=True)
+                tokens = tokens.addcmul(frozen_linear(block.mlp.fc2, hidden), block.ls2.gamma)
+                if index in _TAPS:
+                    layers.append(vit.norm(tokens[:, first:]).view_as(patches))
+        return layers, None if total is None else total[:, first:, first:]
+
+    def attention(self, x: Tensor, blocks: Sequence[int]) -> tuple[Tensor, Tensor]:
+        """(B, H, W, D) cells, and the (B, N, N) attention among them, summed over all the heads
+        of `blocks`, which count from the end.
+        """
+        layers, total = self._pass(x, blocks)
+        assert total is not None
+        return layers[-1], total
+
     def forward(self, x: Tensor) -> dict[str, Tensor]:
-        cells, attention = self._pass(x)
-        if self.mirror:
-            other_cells, other_attention = self._pass(x.flip(3))
-            order = torch.arange(attention.shape[1], device=x.device).view(cells.shape[2:])
-            order = order.flip(1).flatten()
-            cells = (cells + other_cells.flip(3)) / 2
-            attention = attention + other_attention[:, order][:, :, order]
-        return (
-            {"attention": attention, "cells": cells} if self.attention_layers else {"cells": cells}
-        )
+        layers = self._pass(x)[0]
+        return {"layers": torch.cat(layers, 3).movedim(3, 1), "cells": layers[-1].movedim(3, 1)}

@@ -1,6 +1,7 @@
 """The ResNet-12 of few-shot learning, with a stride to choose for each block."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -8,10 +9,29 @@ import torch.nn.functional as F
 from detectron2.config import CfgNode, configurable
 from detectron2.layers import ShapeSpec
 from detectron2.modeling import BACKBONE_REGISTRY, Backbone
+from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
+from ...errors import InputError
+from ..statistics import ASSETS
+
 _SLOPE = 0.1
+_DISTILLED = ASSETS / "ResNet12-distilled.safetensors"
+
+
+def packed(state: dict[str, Tensor]) -> dict[str, Tensor]:
+    """A quarter of the size: each filter as 8-bit levels, and a scale."""
+    small = {key: value.cpu().contiguous() for key, value in state.items()}
+    for key in [key for key, value in small.items() if value.ndim == 4]:
+        small[f"{key}.scale"] = scale = small[key].abs().amax((1, 2, 3), keepdim=True) / 127 + 1e-12
+        small[key] = (small[key] / scale).round().to(torch.int8)
+    return small
+
+
+def _unpacked(small: dict[str, Tensor]) -> dict[str, Tensor]:
+    kept = (key for key in small if not key.endswith(".scale"))
+    return {key: small[key] * small.get(f"{key}.scale", 1) for key in kept}
 
 
 class ConvNorm(nn.Module):
@@ -25,7 +45,7 @@ class ConvNorm(nn.Module):
         self._folded: tuple[object, Tensor, Tensor] | None = None
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.training or torch.is_grad_enabled():
+        if self.training or (torch.is_grad_enabled() and self.conv.weight.requires_grad):
             self._folded = None
             return self.norm(self.conv(x))
         tensors = [*self.parameters(), *self.buffers()]
@@ -67,7 +87,14 @@ class Block(nn.Module):
 class ResNet12(Backbone):
     @configurable
     def __init__(
-        self, *, widths: Sequence[int], strides: Sequence[int], dropout: float, projection: int
+        self,
+        *,
+        widths: Sequence[int],
+        strides: Sequence[int],
+        dropout: float,
+        projection: int,
+        weights: str,
+        frozen: int,
     ) -> None:
         super().__init__()
         inputs = [3, *widths]
@@ -78,6 +105,22 @@ class ResNet12(Backbone):
         self._out_features = ["cells"]
         self._out_feature_channels = {"cells": projection or widths[-1]}
         self._out_feature_strides = {"cells": int(torch.tensor(strides).prod())}
+        self._frozen = frozen
+        self.blocks[:frozen].requires_grad_(False)
+        if weights:
+            file = _DISTILLED if weights == "distilled" else Path(weights)
+            try:
+                self.load_state_dict(_unpacked(load_file(file.expanduser())))
+            except Exception:  # The file is missing, damaged or of something else.
+                raise InputError(
+                    f"{file} holds no ResNet-12 of these widths. Make one with "
+                    'tools/distil_resnet12.py, or set MODEL.RESNET12.WEIGHTS to "" for none.'
+                ) from None
+
+    def train(self, mode: bool = True) -> "ResNet12":
+        super().train(mode)
+        self.blocks[: self._frozen].eval()
+        return self
 
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: ShapeSpec) -> dict[str, Any]:

@@ -4,58 +4,59 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from detectron2.structures import Instances
 from detectron2.utils.registry import Registry
 from torch import Tensor, nn
 
 from ...data.mapper import Inputs
-from ..structures import Encoder, Examples, Features, Heatmaps
-from ..support import Located, Support
+from ..structures import REJECTED, Features, Heatmaps, Shown
 
 SCORER_REGISTRY = Registry("SCORER")
 
 
 class Scorer(nn.Module):
-    def remember(self, photo: Features) -> Support:
-        """What to keep of a support photo."""
-        return Support.of(photo)
+    #: The dataclass of tensors that `fit` gives, by which a saved one is rebuilt.
+    Value: type
 
-    def fit(self, examples: Examples, encode: Encoder) -> Any:
-        """The value that photos are matched against."""
+    def embed(self, cells: Tensor) -> Tensor:
+        """(..., D) cells as the unit vectors that objects are compared by."""
+        return nn.functional.normalize(cells.float(), dim=-1)
+
+    def fit(self, photos: Sequence[Shown], classes: int) -> Any:
+        """The value that pictures are matched against. A photo without objects is not wanted."""
         raise NotImplementedError
 
-    def zoom(self, supports: Any) -> float:
-        """How much to enlarge the photos by, given what the supports show."""
-        return 1.0
-
-    def score(self, photos: Sequence[Features], supports: Any) -> list[Heatmaps]:
-        """Heatmaps for photos whose grids have one shape."""
+    def score(self, pictures: Sequence[Features], supports: Any) -> list[Heatmaps]:
+        """Heatmaps for pictures whose grids have one shape."""
         raise NotImplementedError
 
-    def refine(
-        self, found: Instances, photo: Features, supports: Any, encode: Encoder, floor: float
-    ) -> Instances:
-        """The last word on the decoder's boxes. Those scoring below `floor` need no care."""
-        return found
-
-    def embed(self, cells: Tensor, supports: Any) -> Tensor:
-        """Cells, on the CPU, in the space that they are compared in."""
-        return cells.cpu().float()
-
-    def locate(self, examples: Examples, supports: Any) -> list[list[Located]]:
-        """What is taken for the object in each support."""
-        return [[photo.located(photo.odds.softmax(0)) for photo in c] for c in examples.classes]
-
-    def losses(self, photos: Sequence[Features], episode: Inputs) -> dict[str, Tensor]:
-        """The losses of one episode, whose supports come before its queries in `photos`."""
+    def losses(self, pictures: Sequence[Features], episode: Inputs) -> dict[str, Tensor]:
+        """The losses of one episode, whose supports come before its queries in `pictures`."""
         raise NotImplementedError
 
 
-def split_episode(photos: Sequence[Features], episode: Inputs) -> tuple[Examples, list[Features]]:
-    labels = episode["support_labels"].tolist()
-    ways = range(len(episode["classes"]))
-    supports = [[photo for photo, label in zip(photos, labels) if label == way] for way in ways]
-    return Examples(supports), list(photos[len(labels) :])
+def object_grids(photos: Sequence[Shown]) -> tuple[list[Features], Tensor]:
+    """The cells of each photo's surest object of each class, and their labels."""
+    grids, labels = [], []
+    for views, objects, _ in photos:
+        cells, second, _ = views[0].features
+        for label in (
+            objects.labels[(objects.weights > 0) & (objects.labels != REJECTED)].unique().tolist()
+        ):
+            box = views[0].from_photo(objects.boxes[objects.labels == label])[0].clamp(0, 1)
+            box = box * torch.tensor(cells.shape[1::-1] * 2)
+            (x0, y0), (x1, y1) = (
+                (box[:2] + 1e-3).int().tolist(),
+                (box[2:] - 1e-3).ceil().clamp(min=1).int().tolist(),
+            )
+            place = slice(min(y0, y1 - 1), max(y1, y0 + 1)), slice(min(x0, x1 - 1), max(x1, x0 + 1))
+            grids.append(Features(cells[place], None if second is None else second[place]))
+            labels.append(label)
+    return grids, torch.tensor(labels)
+
+
+def peaking_at(maps: Tensor, peaks: Tensor) -> Tensor:
+    """(..., H, W) maps, scaled to have these maxima."""
+    return maps * (peaks / maps.amax((-2, -1)).clamp(min=1e-30))[..., None, None]
 
 
 def rival_cross_entropy(logits: Tensor, episode: Inputs, smoothing: float) -> Tensor:

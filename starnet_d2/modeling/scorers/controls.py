@@ -1,8 +1,8 @@
 """The controls of the paper's Table 1, which train the same backbone without the star head."""
 
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -12,9 +12,8 @@ from torch import Tensor, nn
 
 from ...data.mapper import Inputs
 from ...errors import InputError
-from ..structures import Encoder, Examples, Features, Heatmaps
-from ..support import Support
-from .base import SCORER_REGISTRY, Scorer, rival_cross_entropy, split_episode
+from ..structures import Features, Heatmaps, Shown
+from .base import SCORER_REGISTRY, Scorer, object_grids, peaking_at, rival_cross_entropy
 from .star import StarScorer
 
 
@@ -22,8 +21,14 @@ def _pooled(photos: Sequence[Features]) -> Tensor:
     return torch.stack([photo.cells.float().mean((0, 1)) for photo in photos])
 
 
-def _prototypes(classes: Iterable[Tensor]) -> Tensor:
-    return F.normalize(torch.stack([F.normalize(pooled).mean(0) for pooled in classes]))
+@dataclass(frozen=True)
+class Means:
+    vectors: Tensor  # (C, D)
+
+    @classmethod
+    def of(cls, grids: Sequence[Features], labels: Tensor, classes: int) -> "Means":
+        pooled = F.normalize(_pooled(grids))
+        return cls(F.normalize(F.one_hot(labels, classes).T.to(pooled) @ pooled))
 
 
 @SCORER_REGISTRY.register()
@@ -53,6 +58,8 @@ class LinearlyTrainedStarScorer(StarScorer):
 class GradCAMScorer(Scorer):
     """A prototype classifier on pooled cells, whose heatmaps are Grad-CAM's."""
 
+    Value = Means
+
     @configurable
     def __init__(self, *, smoothing: float) -> None:
         super().__init__()
@@ -63,26 +70,22 @@ class GradCAMScorer(Scorer):
     def from_config(cls, cfg: CfgNode, channels: int) -> dict[str, Any]:
         return {"smoothing": cfg.MODEL.STARNET.LABEL_SMOOTHING}
 
-    def remember(self, photo: Features) -> Support:
-        # Pooling needs the cells' lengths, which a support drops, so it keeps the result.
-        return replace(Support.of(photo), second=_pooled([photo]).cpu())
-
-    def fit(self, examples: Examples, encode: Encoder) -> Tensor:
-        pooled = (torch.cat([photo.second for photo in photos]) for photos in examples.classes)
-        return _prototypes(pooled).to(self.log_scale.device)
+    def fit(self, photos: Sequence[Shown], classes: int) -> Means:
+        return Means.of(*object_grids(photos), classes)
 
     def _logits(self, pooled: Tensor, prototypes: Tensor) -> Tensor:
         return self.log_scale.exp() * F.normalize(pooled, dim=-1) @ prototypes.T
 
-    def score(self, photos: Sequence[Features], supports: Tensor) -> list[Heatmaps]:
+    def score(self, photos: Sequence[Features], supports: Means) -> list[Heatmaps]:
         heatmaps = []
-        for photo, logits in zip(photos, self._logits(_pooled(photos), supports)):
+        for photo, logits in zip(photos, self._logits(_pooled(photos), supports.vectors)):
             # With the pooled length held fixed, a logit's gradient at every cell is its prototype.
-            maps = F.linear(photo.cells.float(), supports).relu().permute(2, 0, 1)
-            heatmaps.append(Heatmaps(maps, logits.softmax(0), logits))
+            maps = F.linear(photo.cells.float(), supports.vectors).relu().permute(2, 0, 1)
+            heatmaps.append(Heatmaps(peaking_at(maps, logits.softmax(0)), logits))
         return heatmaps
 
     def losses(self, photos: Sequence[Features], episode: Inputs) -> dict[str, Tensor]:
-        examples, queries = split_episode(photos, episode)
-        logits = self._logits(_pooled(queries), _prototypes(map(_pooled, examples.classes)))
+        labels = episode["support_labels"]
+        means = Means.of(photos[: len(labels)], labels, len(episode["classes"]))
+        logits = self._logits(_pooled(photos[len(labels) :]), means.vectors)
         return {"loss_prototype": rival_cross_entropy(logits, episode, self.smoothing)}

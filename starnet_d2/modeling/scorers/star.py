@@ -13,8 +13,8 @@ from ...data.mapper import Inputs
 from ...errors import InputError
 from ..precision import compute_dtype
 from ..star import StarHead, StarMatch, StarSupports
-from ..structures import Encoder, Examples, Features, Heatmaps
-from .base import SCORER_REGISTRY, Scorer, rival_cross_entropy, split_episode
+from ..structures import Features, Heatmaps, Shown
+from .base import SCORER_REGISTRY, Scorer, object_grids, peaking_at, rival_cross_entropy
 
 # Matches held at once. Blocks that fit the processor's cache are also the fastest.
 _MATCHES_PER_BLOCK = 1_500_000
@@ -43,6 +43,8 @@ def _by_self_similarity(maps: Tensor, cells: Tensor) -> Tensor:
 
 @SCORER_REGISTRY.register()
 class StarScorer(Scorer):
+    Value = StarSupports
+
     @configurable
     def __init__(
         self,
@@ -51,14 +53,13 @@ class StarScorer(Scorer):
         stages: Sequence[int],
         smoothing: float,
         self_similarity: bool,
-        shortlist: int,
         dtype: torch.dtype,
     ) -> None:
         super().__init__()
         if not stages or not set(stages) <= {1, 2}:
             raise InputError(f"MODEL.STARNET.STAGES is {stages}. Use (1,), (2,) or (1, 2).")
         self.head, self.stages, self.smoothing, self.dtype = head, stages, smoothing, dtype
-        self.self_similarity, self.shortlist = self_similarity, shortlist
+        self.self_similarity = self_similarity
         self.log_scales = nn.Parameter(torch.full((2,), math.log(20.0)))
         # The softmaxes cannot say "none of these". A logistic fit to stage two's distance can.
         self.presence = nn.Parameter(torch.tensor([1.0, 0.0]))
@@ -70,21 +71,20 @@ class StarScorer(Scorer):
             "stages": cfg.MODEL.STARNET.STAGES,
             "smoothing": cfg.MODEL.STARNET.LABEL_SMOOTHING,
             "self_similarity": cfg.MODEL.STARNET.SELF_SIMILARITY,
-            "shortlist": cfg.MODEL.STARNET.SHORTLIST,
             "dtype": compute_dtype(cfg.MODEL.PRECISION, cfg.MODEL.DEVICE),
         }
 
-    def fit(self, examples: Examples, encode: Encoder | None = None) -> StarSupports:
-        device = self.presence.device
-        photos = [photo for supports in examples.classes for photo in supports]
-        labels = [label for label, supports in enumerate(examples.classes) for _ in supports]
+    def supports(self, grids: Sequence[Features], labels: Tensor, classes: int) -> StarSupports:
         return StarSupports.of(
-            [photo.cells.to(device).float() for photo in photos],
-            torch.tensor(labels).to(device, non_blocking=True),
-            len(examples.classes),
-            [p.second.to(device).float() for p in photos if p.second is not None] or None,
+            [grid.cells.float() for grid in grids],
+            labels.to(self.presence.device, non_blocking=True),
+            classes,
+            [grid.second.float() for grid in grids if grid.second is not None] or None,
             self.dtype,
         )
+
+    def fit(self, photos: Sequence[Shown], classes: int) -> StarSupports:
+        return self.supports(*object_grids(photos), classes)
 
     def match(self, photos: Sequence[Features], supports: StarSupports) -> StarMatch:
         cells = torch.stack([photo.cells for photo in photos]).float()
@@ -95,7 +95,7 @@ class StarScorer(Scorer):
                 f"One photo makes {per_query:,} matches with the supports, over the star head's "
                 f"limit of {_MOST_MATCHES:,}. Lower the size, or use fewer supports."
             )
-        step = len(cells) if cells.is_cuda else max(1, _MATCHES_PER_BLOCK // per_query)
+        step = max(1, (_MOST_MATCHES if cells.is_cuda else _MATCHES_PER_BLOCK) // per_query)
         blocks = cells.split(step)
         second = torch.stack(seconds).float().split(step) if seconds else [None] * len(blocks)
         matches = [self.head(block, supports, other) for block, other in zip(blocks, second)]
@@ -114,41 +114,18 @@ class StarScorer(Scorer):
         return self.presence[0] * distances + self.presence[1]
 
     def score(self, photos: Sequence[Features], supports: StarSupports) -> list[Heatmaps]:
-        classes, shown = supports.class_means.shape
-        # With few shots the guess is worse, and more classes can be afforded.
-        kept = max(self.shortlist, 5 * self.shortlist * classes // shown)
-        if not 0 < kept < classes:
-            return self._score_all(photos, supports)
-        return [self._score_likeliest(photo, supports, kept) for photo in photos]
-
-    def _score_likeliest(self, photo: Features, supports: StarSupports, kept: int) -> Heatmaps:
-        """Star-match a shortlist of classes. The others are taken to be absent."""
-        likeness = supports.likeness(photo.cells.float())
-        chosen = likeness.topk(kept).indices.sort().values
-        [found] = self._score_all([photo], supports.only(chosen))
-        assert found.logits is not None
-
-        def spread(values: Tensor, rest: float) -> Tensor:
-            return values.new_full((len(likeness), *values.shape[1:]), rest).index_copy(
-                0, chosen, values
-            )
-
-        return Heatmaps(
-            spread(found.maps, 0), spread(found.presence, 0), spread(found.logits, -torch.inf)
-        )
-
-    def _score_all(self, photos: Sequence[Features], supports: StarSupports) -> list[Heatmaps]:
         match = self.match(photos, supports)
         fused = torch.stack([s.log_softmax(1) for s in self._logits(match).values()]).mean(0)
         presence = (fused.exp() * self._presence_logits(match).sigmoid()).sqrt()
         maps = torch.einsum("cs,qsij->qcij", supports.class_means, match.query_evidence)
         if self.self_similarity:
             maps = _by_self_similarity(maps, torch.stack([photo.cells for photo in photos]).float())
-        return [Heatmaps(*one) for one in zip(maps, presence, fused)]
+        return list(map(Heatmaps, peaking_at(maps, presence), fused))
 
     def losses(self, photos: Sequence[Features], episode: Inputs) -> dict[str, Tensor]:
-        examples, queries = split_episode(photos, episode)
-        match = self.match(queries, self.fit(examples))
+        labels = episode["support_labels"]
+        supports = self.supports(photos[: len(labels)], labels, len(episode["classes"]))
+        match = self.match(photos[len(labels) :], supports)
         losses = {
             f"loss_stage{stage}": rival_cross_entropy(logits, episode, self.smoothing)
             for stage, logits in self._logits(match).items()

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -10,9 +9,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .votes import back_project, find_peaks, likelihood_ratios, posterior
-
-_KEYS = 8
-_SAMPLE = 1024
 
 
 def _stack(grids: Sequence[Tensor]) -> Tensor:
@@ -49,37 +45,6 @@ class StarSupports:
         pooled = cells if second_grids is None else _stack(second_grids)
         means = members / members.sum(1, keepdim=True)
         return cls(cells.to(match_dtype or cells.dtype), pooled, valid, means)
-
-    @cached_property
-    def _keys(self) -> Tensor:
-        """(S, K, D): each support's cells that are rarest among all. They tend to be its object."""
-        cells = self.cells.flatten(1, 2)
-        flat = cells.flatten(0, 1)
-        # A sample that does not depend on the order of the supports.
-        sample = flat[flat.sum(1, dtype=torch.float32).argsort()[:: 1 + len(flat) // _SAMPLE]]
-        nearest = max(1, len(sample) // 32)
-        common = torch.stack(
-            [F.linear(own, sample).float().topk(nearest).values.mean(1) for own in cells]
-        )
-        if self.valid is not None:
-            common = common.masked_fill(~self.valid.flatten(1), torch.inf)
-        rarest = common.topk(min(_KEYS, cells.shape[1]), largest=False).indices
-        return cells.take_along_dim(rarest[..., None], 1)
-
-    def likeness(self, query: Tensor) -> Tensor:
-        """(C,): a cheap guess at each class, by how well (I, J, D) cells match its key cells."""
-        cells = F.normalize(query.flatten(0, 1), dim=1).to(self.cells)
-        return self.class_means @ F.linear(self._keys, cells).amax(2).float().mean(1)
-
-    def only(self, classes: Tensor) -> "StarSupports":
-        means = self.class_means[classes]
-        kept = means.any(0).nonzero()[:, 0]
-        cells, pooled, valid = (
-            None if part is None else part.index_select(0, kept)
-            for part in (self.cells, self.pooled_cells, self.valid)
-        )
-        assert cells is not None and pooled is not None
-        return StarSupports(cells, pooled, valid, means[:, kept])
 
 
 class StarMatch(NamedTuple):

@@ -1,0 +1,19 @@
+# ResNet-12 from the weights that we ship, at a size and on a schedule that a CPU can run.
+_BASE_: Base-StarNet.yaml
+MODEL:
+  RESNET12:
+    {WIDTHS: [24, 64, 128, 256], DROPOUT: 0.0, PROJECTION: 128, WEIGHTS: distilled, FROZEN: 3}
+  STARNET: {DETACH_EVIDENCE: True, SELF_SIMILARITY: False}
+  VOTES: {WEIGHTS: distilled}
+INPUT: {SIZE: 112, TRAIN_SIZE: 80, KEEP_ASPECT: True, SIZE_MULTIPLE: 8, COLOUR_JITTER: 0.2}
+EPISODES:
+  TRAIN: {WAYS: 10, SHOTS: 1, QUERIES: 3, PER_STEP: 1}
+  VAL: {COUNT: 100, PERIOD: 200}
+  TEST: {DRAWS: 5}
+SOLVER:
+  OPTIMIZER: AdamW
+  BASE_LR: 0.0003
+  WEIGHT_DECAY: 0.05
+  LR_SCHEDULER_NAME: WarmupCosineLR
+  MAX_ITER: 400
+  WARMUP_ITERS: 20

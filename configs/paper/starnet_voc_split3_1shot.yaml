@@ -1,0 +1,5 @@
+_BASE_: starnet_voc_1shot.yaml
+DATASETS:
+  TRAIN: ("voc_trainval_base3",)
+  TEST: ("voc_2007_test_novel3",)
+OUTPUT_DIR: output/paper_voc_split3_1shot

@@ -1,0 +1,16 @@
+# ResNet-12's weights, for tools/distil_resnet12.py.
+_BASE_: ../Base-Distilled.yaml
+MODEL:
+  RESNET12: {WEIGHTS: "", FROZEN: 0}
+SOLVER:
+  IMS_PER_BATCH: 32
+  OPTIMIZER: AdamW
+  BASE_LR: 0.004
+  WEIGHT_DECAY: 0.05
+  LR_SCHEDULER_NAME: WarmupCosineLR
+  MAX_ITER: 6000
+  WARMUP_ITERS: 100
+  CHECKPOINT_PERIOD: 1000
+DATALOADER:
+  NUM_WORKERS: 0
+OUTPUT_DIR: output/resnet12

@@ -1,0 +1,18 @@
+# The vote head, for tools/make_vote_head.py.
+_BASE_: ../pretrained/default.yaml
+DATASETS:
+  TEST: []
+SCENES: {BATCHES: 2500}
+SOLVER:
+  IMS_PER_BATCH: 4
+  OPTIMIZER: AdamW
+  BASE_LR: 0.0015
+  WEIGHT_DECAY: 0.05
+  LR_SCHEDULER_NAME: WarmupCosineLR
+  MAX_ITER: 14000
+  WARMUP_ITERS: 100
+  CHECKPOINT_PERIOD: 2500
+  CLIP_GRADIENTS: {ENABLED: True, CLIP_TYPE: norm, CLIP_VALUE: 1.0}
+DATALOADER:
+  NUM_WORKERS: 12
+OUTPUT_DIR: output/vote_head

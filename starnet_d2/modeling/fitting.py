@@ -1,0 +1,189 @@
+"""From the user's examples to the value that photos are matched against."""
+
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterator
+from statistics import median
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import torch
+from PIL import ImageOps
+from torch import Tensor
+from torchvision.ops import box_iou
+
+from ..presets import MIN_SCORE
+from .decoders import Decoder
+from .locator import Located
+from .masks import SAME_OBJECT
+from .mosaic import mosaic
+from .photo import Examples, Photo, Support, distinct
+from .scale import Scale
+from .structures import REJECTED, Found, Objects, Shown, View
+
+if TYPE_CHECKING:
+    from .meta_arch import StarNet
+
+#: Past this many supports, time and memory go first: each is encoded once, at the usual size.
+_MANY_SUPPORTS = 500
+#: A find in an unlabelled photo joins its class from this score.
+_CONFIDENT = 0.6
+
+
+class Fitted(NamedTuple):
+    """Supports, learned once. Every photo is matched against such a value."""
+
+    examples: Examples
+    located: list[list[Located]]  # For each of the examples' classes and photos.
+    scale: Scale
+    decoder: Decoder
+    value: Any  # The scorer's.
+    #: (C,): the decoder's score that is reported as 0.5
+    midpoints: Tensor
+
+
+class Fitting:
+    """One fit. It settles the scale and the decoder, then the objects, then the scorer's value."""
+
+    def __init__(self, model: "StarNet", examples: Examples) -> None:
+        self.model, self.examples, self.supports = model, examples, examples.supports
+        self.decoder, self.scale = model.decoder, Scale()
+        self.known = model.memory.known(examples.names)
+        self.few = len(self.supports) <= _MANY_SUPPORTS
+
+    def _side(self, photo: Photo) -> int:
+        return self.model.side(photo, self.scale if self.few else Scale())
+
+    def _look(self, photo: Photo, side: int = 0) -> list[View]:
+        """A photo's views, of which it keeps no more than fitting needs."""
+        wanted = [photo], [side or self._side(photo)], self.decoder
+        self.model.views(*wanted)
+        photo.forget_layers()
+        return self.model.views(*wanted)[0]
+
+    def _drawn(self) -> Iterator[Shown]:
+        """The photos that have the user's boxes, and then their mirror images at another size."""
+        marked = [photo for photo in self.supports if len(photo.marks.objects.boxes)]
+        for photo in marked:
+            whole = Photo(photo.size, photo.decode)
+            [views] = self.model.views([whole], [self._side(photo)], self.decoder)
+            yield Shown(views, *photo.marks)
+            photo.features.update(whole.features)  # The tuned decoder will ask for them.
+        for photo in marked:
+            mirrored = Photo(photo.size, lambda side, p=photo: ImageOps.mirror(p.decode(side)))  # type: ignore[misc]
+            [views] = self.model.views([mirrored], [self._side(photo) * 3 // 4], self.decoder)
+            objects, checked = photo.marks
+            boxes = (objects.boxes[:, [2, 1, 0, 3]] - torch.tensor([1, 0, 1, 0])).abs()
+            yield Shown(views, objects._replace(boxes=boxes), checked)
+
+    def _scales(self, located: list[list[Located]] | None = None) -> Iterator[Scale]:
+        """Each class's: by the user's boxes, or else as remembered, or else as `located`."""
+        for label, photos in enumerate(self.examples.classes):
+            if drawn := [(boxes, p.size) for p in photos if len(boxes := p.drawn(label))]:
+                yield Scale.of(drawn)
+            elif label in self.known:
+                yield Scale(*self.model.memory.scales[self.known[label]].tolist())
+            elif located:
+                yield Scale.of(
+                    (f.objects.boxes[:1], p.size) for p, f in zip(photos, located[label])
+                )
+
+    def _locate(self, advance: Callable[[], object]) -> list[list[Located]]:
+        self.scale = Scale.least(self._scales())
+        if any((photo.marks.objects.labels != REJECTED).any() for photo in self.supports):
+            self.decoder = self.decoder.tuned(self._drawn())
+        for photo in self.supports:
+            self._look(photo)
+            advance()
+        located = self.model.locator(self.examples, self._look, self.model.scorer.embed)
+        # Now that all objects are known, small ones get a closer look.
+        before = list(map(self._side, self.supports))
+        self.scale = Scale.least(self._scales(located))
+        if before == list(map(self._side, self.supports)):
+            return located
+        return self.model.locator(self.examples, self._look, self.model.scorer.embed)
+
+    def _found(self, photo: Photo, fitted: Fitted, floor: float) -> Found:
+        views = self._look(photo)
+        return self.decoder(
+            self.model.heatmaps(views, fitted.value), views, fitted.midpoints, floor
+        )
+
+    def _detected(self, fitted: Fitted, labels: Container[int]) -> list[list[Located]]:
+        """These classes' objects anew: in each photo the best find, and other confident ones."""
+
+        def anew(photo: Support, label: int, before: Located) -> Located:
+            if label not in labels or len(photo.drawn(label)):
+                return before
+            found = self._found(photo, fitted, 0)
+            boxes, scores = (part[found.classes == label] for part in found[:2])
+            if not len(scores):
+                return before
+            objects = Objects.of(boxes, label, scores * (scores >= scores[0].clamp(max=MIN_SCORE)))
+            return Located(objects.where(scores >= scores[0].clamp(max=1 - _CONFIDENT)))
+
+        return [
+            [anew(photo, label, find) for photo, find in zip(*own)]
+            for label, own in enumerate(zip(self.examples.classes, fitted.located))
+        ]
+
+    def _shown(self, located: list[list[Located]]) -> list[Shown]:
+        objects = defaultdict(list)
+        for photos, finds in zip(self.examples.classes, located):
+            for photo, find in zip(photos, finds):
+                objects[photo.digest].append(find.objects)
+        shown = []
+        for photo in self.supports:
+            own = Objects.join([*objects[photo.digest], self._rejected(photo)])
+            shown.append(Shown(self._look(photo), own, photo.marks.checked))
+        unwanted = distinct(self.examples.unwanted)
+        return shown + [Shown(self._look(photo), Objects.join(), True) for photo in unwanted]
+
+    @staticmethod
+    def _rejected(photo: Support) -> Objects:
+        return Objects.of(photo.drawn(REJECTED), REJECTED)
+
+    def _mosaics(self, shown: list[Shown]) -> Iterator[Shown]:
+        side = round(self.model.mosaic * self.model.mapper.long_side)
+        for label in range(len(self.examples.classes)) if side and self.few else ():
+            own = [
+                (
+                    photo,
+                    objects.where((objects.labels != label).argsort(stable=True)),
+                    self._side(photo),
+                )
+                for photo, (_, objects, _) in zip(self.supports, shown)
+                if label in objects.labels
+            ]
+            photo, objects = mosaic(own, side)
+            yield Shown(self._look(photo, side), objects)
+
+    def _guessed(self, fitted: Fitted) -> Iterator[Shown]:
+        """Unlabelled photos with their confident finds. The doubtful ones teach nothing."""
+        photos = distinct(self.examples.unlabelled)
+        for photo in photos:
+            found = self._found(photo, fitted, 1 - _CONFIDENT)
+            weights = (found.scores > _CONFIDENT) * min(1, len(self.supports) / len(photos))
+            objects = Objects(found.boxes, found.classes, weights)
+            if len(rejected := self._rejected(photo).boxes):
+                objects = objects.where(box_iou(found.boxes, rejected).amax(1) < SAME_OBJECT)
+            if len((objects := Objects.join([objects, self._rejected(photo)])).boxes):
+                yield Shown(self._look(photo), objects)
+
+    def _learn(self, located: list[list[Located]], shown: list[Shown]) -> Fitted:
+        remembered = self.model.memory.shown(self.examples.names)
+        value = self.model.scorer.fit([*shown, *remembered], len(located))
+        scored = (
+            (self.model.heatmaps(one.views, value), one) for one in shown[: len(self.supports)]
+        )
+        midpoint = self.decoder.midpoint(scored, median(map(len, located)))
+        midpoints = torch.full((len(located),), midpoint)
+        return Fitted(self.examples, located, self.scale, self.decoder, value, midpoints)
+
+    def run(self, advance: Callable[[], object]) -> Fitted:
+        located = self._locate(advance)
+        if self.known:  # What was learned from many photos knows better than a few that agree.
+            located = self._detected(self._learn(located, self._shown(located)), self.known)
+        shown = self._shown(located)
+        shown += list(self._mosaics(shown))
+        fitted = self._learn(located, shown)
+        guessed = list(self._guessed(fitted))
+        return self._learn(located, shown + guessed) if guessed else fitted

@@ -1,0 +1,117 @@
+"""A user's boxes as supports, and measuring a detector of their own."""
+
+import json
+
+import pytest
+import torch
+from PIL import Image
+from torchvision.ops import box_iou
+
+from starnet_d2 import InputError, StarNetPredictor
+from starnet_d2.data.catalog import load_split
+from starnet_d2.data.records import Dataset
+from starnet_d2.data.supports import sampled
+from starnet_d2.modeling import StarNet
+
+
+@pytest.fixture(scope="module")
+def together(novel_scenes):
+    """Photos that all show both of two classes, with the boxes of each."""
+    records = [r for r in load_split(novel_scenes).test.records if len(r["annotations"]) == 1]
+    photos = []
+    for number, pair in enumerate(
+        zip(*([r for r in records if r["labels"] == [n]] for n in (0, 1)))
+    ):
+        sheet, boxes = Image.new("RGB", (320, 128)), []
+        for side, record in enumerate(pair):
+            left = 160 * ((side + number) % 2)
+            sheet.paste(Image.open(record["file_name"]), (left, 0))
+            boxes.append(
+                torch.tensor(record["annotations"][0]["bbox"]) + torch.tensor([left, 0] * 2)
+            )
+        photos.append((sheet, torch.stack(boxes)))
+    return photos
+
+
+def test_boxes_tell_classes_that_are_always_together_and_load_without_a_fit(
+    predictor, together, tmp_path, monkeypatch
+):
+    boxed = StarNetPredictor(predictor.cfg)
+    boxed.cfg.INPUT.SIZE = 280
+    boxed = StarNetPredictor(boxed.cfg)
+    for photo, boxes in together[:-1]:
+        boxed.add_photo(photo, boxes, ["left", "right"])
+    photo, boxes = together[-1]
+    found = boxed(photo)["instances"]
+    assert sorted(found.pred_classes.tolist()) == [0, 1]
+    assert (box_iou(found.pred_boxes.tensor, boxes[found.pred_classes]).diag() > 0.7).all()
+
+    boxed.save(tmp_path / "boxed.pt")
+    monkeypatch.delattr(StarNet, "fit")
+    loaded = StarNetPredictor.load(tmp_path / "boxed.pt")
+    assert torch.equal(loaded(photo)["instances"].pred_boxes.tensor, found.pred_boxes.tensor)
+    assert all(len(one.marks.objects.boxes) == 2 for one in loaded.fitted.examples.supports)
+
+
+@pytest.mark.parametrize(
+    ("boxes", "classes"),
+    [
+        ([[1, 2, 3]], ["a"]),
+        ([[1, 1, 9, 9]], ["a", "b"]),
+        ([[900, 1, 990, 9]], ["a"]),
+        ([[1, 1, 9, 9]], [0]),
+    ],
+)
+def test_unusable_boxes_are_refused(predictor, together, boxes, classes):
+    with pytest.raises(InputError):
+        predictor.add_photo(together[0][0], boxes, classes)
+    assert len(predictor.classes) == 3
+
+
+def test_a_dataset_is_supports_with_or_without_its_boxes(
+    cli, scene_supports, novel_scenes, tmp_path
+):
+    labels = novel_scenes / "labels.json"
+    count = len(json.loads(labels.read_text())["annotations"])
+    for options, learned in (
+        ((labels, scene_supports), True),
+        ((scene_supports, scene_supports, "--add", novel_scenes), True),
+        ((novel_scenes, scene_supports, "--no-boxes"), False),
+    ):
+        status, printed = cli("detect", *options, "--output", tmp_path)
+        assert status == 0 and (f"from {count} of your boxes" in printed) == learned
+        assert all(f"{folder.name}: " in printed for folder in scene_supports.iterdir())
+
+
+def test_a_large_dataset_is_sampled_with_its_rare_class_and_some_empty_photos():
+    labels = [[1]] * 3 + [[]] * 500 + [[0]] * 9500
+    records = [
+        {
+            "file_name": f"{n}.jpg",
+            "width": 9,
+            "height": 9,
+            "labels": own,
+            "unsure_labels": [],
+            "annotations": [],
+        }
+        for n, own in enumerate(labels)
+    ]
+    shown = [one.classes for one in sampled(Dataset("", ["common", "rare"], records), True)]
+    assert [shown.count(names) for names in (["common"], ["rare"], [])] == [50, 3, 20]
+
+
+def test_a_saved_detector_is_scored_without_its_supports_and_takes_thresholds(
+    cli, predictor, novel_scenes, tmp_path
+):
+    def run(detector, *options):
+        assert (
+            cli("evaluate", novel_scenes, "--detector", detector, "--output", tmp_path, *options)[0]
+            == 0
+        )
+        return json.loads((tmp_path / "results.json").read_text())
+
+    predictor.save(tmp_path / "first.pt")
+    first = run(tmp_path / "first.pt", "--precision", 1, "--save", tmp_path / "strict.pt")
+    assert first["draws"][0]["photos_scored"] == 12 and all(first["thresholds"].values())
+    strict = run(tmp_path / "strict.pt")
+    assert strict["precision"] == 100 and strict["recall"] > 50 and not strict["confusions"]
