@@ -32,6 +32,7 @@ VARIANTS: dict[str, list[object]] = {
     "no background from the supports": ["MODEL.PROTOTYPE.BACKGROUND", 0.0],
     "no ordinary cells": ["MODEL.PROTOTYPE.ORDINARY", 0.0],
     "no second opinions on parts": ["MODEL.VOTES.NESTING", 1.01],
+    "no mosaics": ["INPUT.MOSAIC", 0.0],
     "no scale from the supports": ["INPUT.LEAST_OBJECT", 0.0],
 }
 
@@ -48,6 +49,7 @@ class Bench:
     def vary(self, overrides: Sequence[object]) -> None:
         self.cfg.merge_from_other_cfg(detector_config())
         apply_overrides(self.cfg, overrides)
+        self.model.mosaic = self.cfg.INPUT.MOSAIC
         model, votes = self.model, self.cfg.MODEL.VOTES
         kind = f"{self.cfg.MODEL.BOXES.DECODER} {votes.SMALL} {votes.MARGIN}"
         model.decoder = self.decoders.setdefault(kind, build_decoder(self.cfg, model.backbone))

@@ -73,6 +73,8 @@ def add_starnet_config(cfg: CfgNode) -> None:
     star.DETACH_EVIDENCE = False  # True: stage two's loss does not reach the votes.
     star.SEPARATE_BACKBONE = False  # True: stage two has a backbone of its own.
     star.SELF_SIMILARITY = True  # False: box the back-projection as it is.
+    # A cell's heat fades below this cosine to the mean of its class's supports. 0: it never does.
+    star.CELL_LEVEL = 0.0
     star.LABEL_SMOOTHING = 0.1
     star.LINEAR_CLASSES = 200  # At least the training classes, for LinearlyTrainedStarScorer.
 
@@ -89,7 +91,7 @@ def add_starnet_config(cfg: CfgNode) -> None:
     votes.WEIGHTS = ""
     votes.OVERLAP = 0.5  # The IoU from which two votes, or two boxes, are of one object.
     votes.NESTING = 0.8  # The share from which a box inside another is its part. 1: never.
-    votes.MARGIN = 0.2  # In cells, around each vote.
+    votes.MARGIN = 0.1  # In cells, around each vote.
     votes.SMALL = 2.0  # The side, in cells, at which a candidate's quality is halved.
     votes.MIDPOINT = 1.0  # A box scores 0.5 at this times the square of what the supports get.
     votes.TUNING_STEPS = 200  # On the user's boxes, where 25 photos have some. 0: none.

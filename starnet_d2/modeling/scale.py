@@ -16,8 +16,9 @@ from .structures import WHOLE, Box
 
 #: The steps by which a photo may be enlarged. Few, so that sets of supports share their passes.
 _ZOOMS = (1, 1.5, 2, 3, 4)
-#: Enlarging a photo beyond this many times its own pixels shows nothing new.
-_MOST_UPSCALING = 1.5
+#: Enlarging a photo beyond its own pixels shows nothing new. It is done, within these bounds, only
+#: until objects measure this many.
+_UPSCALING, _ENOUGH_PIXELS = (1.1, 1.5), 56
 # In cells: the most along one side of a whole photo, and of a window, and windows' overlap.
 _LONGEST, _WINDOW, _OVERLAP = 48, 40, 8
 
@@ -49,7 +50,8 @@ class Scale(NamedTuple):
         """
         wanted = least_share / (self.pixels / size.max()).clamp(1e-6, max(self.share, 1e-6))
         zooms = torch.tensor(_ZOOMS, dtype=torch.double)
-        most = (zooms * (zooms * base <= _MOST_UPSCALING * size.max())).max().clamp(min=1)
+        upscaling = float(np.clip(_ENOUGH_PIXELS / max(self.pixels, 1), *_UPSCALING))
+        most = (zooms * (zooms * base <= upscaling * size.max())).max().clamp(min=1)
         return (base * torch.where(zooms >= wanted, zooms, most).min().clamp(max=most)).round()
 
 

@@ -32,6 +32,8 @@ _CLASSES_PER_OBJECT = 3
 _USUAL_FILL = 0.7
 #: Below this many shots, supports score far better than queries do.
 _ENOUGH_SHOTS = 5
+#: Where a support has many objects, this quantile of their scores stands for its clear one.
+_CLEAR = 0.85
 
 
 def head_file(cfg: CfgNode) -> Path:
@@ -146,7 +148,7 @@ class VoteDecoder(Decoder):
             boxes, scores = (part.cpu() for part in self._objects(heatmaps, views))
             objects = objects.where((objects.weights > 0) & (objects.labels >= 0))
             matching = box_iou(boxes, objects.boxes) > self.settings.OVERLAP
-            own.append(float((scores[:, objects.labels] * matching).amax(0).mean()))
+            own.append(float((scores[:, objects.labels] * matching).amax(0).quantile(_CLEAR)))
         usual = median([score for score in own if score > 0] or [0.5])
         return self.settings.MIDPOINT * usual**2 * math.sqrt(min(1, shots / _ENOUGH_SHOTS))
 

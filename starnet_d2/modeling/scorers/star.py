@@ -19,6 +19,7 @@ from .base import SCORER_REGISTRY, Scorer, object_grids, peaking_at, rival_cross
 # Matches held at once. Blocks that fit the processor's cache are also the fastest.
 _MATCHES_PER_BLOCK = 1_500_000
 _MOST_MATCHES = 200_000_000
+_SHARPNESS = 8
 
 
 def star_head_from_config(cfg: CfgNode) -> StarHead:
@@ -41,6 +42,15 @@ def _by_self_similarity(maps: Tensor, cells: Tensor) -> Tensor:
     return (spread.sqrt() * unlike[:, None]).view(maps.shape)
 
 
+def _class_shares(cells: Tensor, supports: StarSupports, level: float) -> Tensor:
+    """(Q, C, I, J): stage two for each cell by itself. "None" has a cosine of `level`."""
+    sums = supports.pooled_cells.sum((1, 2))
+    counts = 1 if supports.valid is None else supports.valid.sum((1, 2))[:, None]
+    means = F.normalize(supports.class_means @ (sums / counts))
+    cosines = F.normalize(cells, dim=-1) @ means.T
+    return (_SHARPNESS * F.pad(cosines, (0, 1), value=level)).softmax(-1)[..., :-1].movedim(3, 1)
+
+
 @SCORER_REGISTRY.register()
 class StarScorer(Scorer):
     Value = StarSupports
@@ -53,13 +63,14 @@ class StarScorer(Scorer):
         stages: Sequence[int],
         smoothing: float,
         self_similarity: bool,
+        cell_level: float,
         dtype: torch.dtype,
     ) -> None:
         super().__init__()
         if not stages or not set(stages) <= {1, 2}:
             raise InputError(f"MODEL.STARNET.STAGES is {stages}. Use (1,), (2,) or (1, 2).")
         self.head, self.stages, self.smoothing, self.dtype = head, stages, smoothing, dtype
-        self.self_similarity = self_similarity
+        self.self_similarity, self.cell_level = self_similarity, cell_level
         self.log_scales = nn.Parameter(torch.full((2,), math.log(20.0)))
         # The softmaxes cannot say "none of these". A logistic fit to stage two's distance can.
         self.presence = nn.Parameter(torch.tensor([1.0, 0.0]))
@@ -71,6 +82,7 @@ class StarScorer(Scorer):
             "stages": cfg.MODEL.STARNET.STAGES,
             "smoothing": cfg.MODEL.STARNET.LABEL_SMOOTHING,
             "self_similarity": cfg.MODEL.STARNET.SELF_SIMILARITY,
+            "cell_level": cfg.MODEL.STARNET.CELL_LEVEL,
             "dtype": compute_dtype(cfg.MODEL.PRECISION, cfg.MODEL.DEVICE),
         }
 
@@ -118,9 +130,16 @@ class StarScorer(Scorer):
         fused = torch.stack([s.log_softmax(1) for s in self._logits(match).values()]).mean(0)
         presence = (fused.exp() * self._presence_logits(match).sigmoid()).sqrt()
         maps = torch.einsum("cs,qsij->qcij", supports.class_means, match.query_evidence)
-        if self.self_similarity:
-            maps = _by_self_similarity(maps, torch.stack([photo.cells for photo in photos]).float())
-        return list(map(Heatmaps, peaking_at(maps, presence), fused))
+        cells = torch.stack([photo.cells for photo in photos]).float()
+        maps = peaking_at(
+            _by_self_similarity(maps, cells) if self.self_similarity else maps, presence
+        )
+        if self.cell_level:
+            pooled = [photo.cells if photo.second is None else photo.second for photo in photos]
+            maps = (
+                maps * _class_shares(torch.stack(pooled).float(), supports, self.cell_level)
+            ).sqrt()
+        return list(map(Heatmaps, maps, fused))
 
     def losses(self, photos: Sequence[Features], episode: Inputs) -> dict[str, Tensor]:
         labels = episode["support_labels"]
