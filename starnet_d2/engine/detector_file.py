@@ -20,7 +20,7 @@ from ..modeling import StarNet
 from ..modeling.fitting import Fitted
 from ..modeling.locator import Located
 from ..modeling.photo import Examples, Marks, Support
-from ..modeling.scale import Scale
+from ..modeling.scale import Extent
 from ..modeling.structures import Objects
 from .migrations import current_settings, migrated
 
@@ -119,7 +119,7 @@ def _unpack_photos(content: dict[str, Any]) -> list[list[Support]]:
 def pack_fitted(fitted: Fitted, model: StarNet) -> dict[str, Any]:
     return {
         "located": [[[*one.objects, one.doubtful] for one in own] for own in fitted.located],
-        "scale": list(fitted.scale),
+        "extents": list(map(list, fitted.scale.extents)),
         "decoder": None if fitted.decoder is model.decoder else fitted.decoder.state_dict(),
         "value": vars(fitted.value),
         "midpoints": fitted.midpoints,
@@ -137,7 +137,8 @@ def unpack_fitted(packed: dict[str, Any], model: StarNet, examples: Examples) ->
         for key, part in packed["value"].items()
     }
     value = model.scorer.Value(**parts)
-    return Fitted(examples, located, Scale(*packed["scale"]), decoder, value, packed["midpoints"])
+    scale = model.scale(Extent(*one) for one in packed["extents"])
+    return Fitted(examples, located, scale, decoder, value, packed["midpoints"])
 
 
 @contextmanager

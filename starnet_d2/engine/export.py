@@ -38,18 +38,18 @@ class _Portable(nn.Module):
             )
         self.model, self.decoder, self.scorer, self.min_score = model, decoder, scorer, min_score
 
-    def _rated(self, images: Tensor, places: Tensor) -> list[Tensor]:
+    def _rated(self, images: Tensor, places: Tensor, sought: Tensor) -> list[Tensor]:
         features = self.model.batch_features(images)
         assert features.layers is not None
         view = View(places[:, None], features, self.decoder.candidates(features.layers))
         maps = self.scorer.heat(features.cells, self.model.fitted.value)
-        return [part.flatten(0, 1) for part in self.decoder.rated(maps, view)]
+        return [part.flatten(0, 1) for part in self.decoder.rated(maps * sought, view)]
 
     def forward(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         model, mapper, extent = self.model, self.model.mapper, grid_of(image)
         size = extent[1:3].double()
-        side = model.fitted.scale.side(size, mapper.long_side, model.least_share)
-        plan, pixels = Plan.of(mapper, size, side), image.permute(2, 0, 1)[None].float()
+        scale = model.fitted.scale
+        plan, pixels = Plan.of(mapper, size, scale.side(size)), image.permute(2, 0, 1)[None].float()
 
         def resized(shape: Tensor) -> Tensor:
             sides: Any = [shape.long()[0], shape.long()[1]]
@@ -60,11 +60,13 @@ class _Portable(nn.Module):
             plan.corners[:, axis, None].long() + torch.arange(window[axis]) for axis in (0, 1)
         )
         windows = resized(plan.shape)[0].permute(1, 2, 0)[rows[:, :, None], columns[:, None]]
-        boxes, raw = self._rated(windows.permute(0, 3, 1, 2), plan.places)
+        boxes, raw = self._rated(
+            windows.permute(0, 3, 1, 2), plan.places, scale.sought_closely(size)
+        )
         # In place of a branch: an overview that is not needed is tiny, and counts for nothing.
-        needed = (plan.window < plan.shape).any()
-        overview = resized((plan.overview * needed).clamp(min=2 * mapper.multiple))
-        large, their_raw = self._rated(overview, torch.tensor([WHOLE]))
+        needed = plan.overview[0] > 0
+        overview = resized(plan.overview.clamp(min=2 * mapper.multiple))
+        large, their_raw = self._rated(overview, torch.tensor([WHOLE]), torch.ones(()))
         boxes, raw = torch.cat([large, boxes]), torch.cat([their_raw * needed, raw])
         kept, scores, classes = self.decoder.chosen(
             boxes, raw, model.fitted.midpoints, self.min_score

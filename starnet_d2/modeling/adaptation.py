@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 from .fitting import Fitting
 from .memory import Memory
-from .scale import Scale
 
 _ROUNDS = 4
 
@@ -22,8 +21,8 @@ class Adaptation(Fitting):
             located = self._detected(self._learn(located, self._shown(located)), labels)
             rounds += 1
             if rounds == _ROUNDS // 2:
-                self.scale = Scale.least(self._scales(located))
+                self.scale = self.model.scale(self._extents(located))
         shown = self._shown(located)
-        for label, scale in enumerate(self._scales(located)):
-            memory.keep(label, [one for one in shown if label in one.objects.labels], scale)
+        for label, extent in enumerate(self._extents(located)):
+            memory.keep(label, [one for one in shown if label in one.objects.labels], extent)
         return rounds

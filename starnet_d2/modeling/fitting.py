@@ -1,7 +1,7 @@
 """From the user's examples to the value that photos are matched against."""
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterator, Sequence
 from statistics import median
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,14 +10,15 @@ from PIL import ImageOps
 from torch import Tensor
 from torchvision.ops import box_iou
 
+from ..data.photos import Size
 from ..presets import MIN_SCORE
 from .decoders import Decoder
 from .locator import Located
 from .masks import SAME_OBJECT
 from .mosaic import mosaic
 from .photo import Examples, Photo, Support, distinct
-from .scale import Scale
-from .structures import REJECTED, Found, Objects, Shown, View
+from .scale import Extent, Scale, long_side
+from .structures import REJECTED, Found, Heatmaps, Objects, Shown, View
 
 if TYPE_CHECKING:
     from .meta_arch import StarNet
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 _MANY_SUPPORTS = 500
 #: A find in an unlabelled photo joins its class from this score.
 _CONFIDENT = 0.6
+_MOST_REHEARSED = 50
 
 
 class Fitted(NamedTuple):
@@ -39,18 +41,27 @@ class Fitted(NamedTuple):
     #: (C,): the decoder's score that is reported as 0.5
     midpoints: Tensor
 
+    def found(
+        self, size: Size, heatmaps: Sequence[Heatmaps], views: Sequence[View], floor: float
+    ) -> Found:
+        whole, *close = heatmaps
+        if close:
+            sought = self.scale.sought_closely(torch.tensor(size).double()).to(whole.maps)
+            close = [one._replace(maps=one.maps * sought) for one in close]
+        return self.decoder([whole, *close], views, self.midpoints, floor)
+
 
 class Fitting:
     """One fit. It settles the scale and the decoder, then the objects, then the scorer's value."""
 
     def __init__(self, model: "StarNet", examples: Examples) -> None:
         self.model, self.examples, self.supports = model, examples, examples.supports
-        self.decoder, self.scale = model.decoder, Scale()
+        self.decoder, self.scale = model.decoder, model.scale()
         self.known = model.memory.known(examples.names)
         self.few = len(self.supports) <= _MANY_SUPPORTS
 
     def _side(self, photo: Photo) -> int:
-        return self.model.side(photo, self.scale if self.few else Scale())
+        return long_side(self.scale if self.few else self.model.scale(), photo.size)
 
     def _look(self, photo: Photo, side: int = 0) -> list[View]:
         """A photo's views, of which it keeps no more than fitting needs."""
@@ -59,13 +70,18 @@ class Fitting:
         photo.forget_layers()
         return self.model.views(*wanted)[0]
 
-    def _drawn(self) -> Iterator[Shown]:
-        """The photos that have the user's boxes, and then their mirror images at another size."""
+    def _lessons(self, located: list[list[Located]]) -> Iterator[Shown]:
+        """The photos that have the user's boxes; some others with their located objects, so that
+        the head does not forget those; and the first kind again, mirrored and at another size.
+        """
+        objects = self._objects(located)
         marked = [photo for photo in self.supports if len(photo.marks.objects.boxes)]
-        for photo in marked:
+        others = [photo for photo in self.supports if not len(photo.marks.objects.boxes)]
+        for photo in [*marked, *others[:_MOST_REHEARSED]]:
             whole = Photo(photo.size, photo.decode)
+            whole.features.update(photo.features)
             [views] = self.model.views([whole], [self._side(photo)], self.decoder)
-            yield Shown(views, *photo.marks)
+            yield Shown(views, objects[photo.digest], photo.marks.checked)
             photo.features.update(whole.features)  # The tuned decoder will ask for them.
         for photo in marked:
             mirrored = Photo(photo.size, lambda side, p=photo: ImageOps.mirror(p.decode(side)))  # type: ignore[misc]
@@ -74,38 +90,35 @@ class Fitting:
             boxes = (objects.boxes[:, [2, 1, 0, 3]] - torch.tensor([1, 0, 1, 0])).abs()
             yield Shown(views, objects._replace(boxes=boxes), checked)
 
-    def _scales(self, located: list[list[Located]] | None = None) -> Iterator[Scale]:
-        """Each class's: by the user's boxes, or else as remembered, or else as `located`."""
-        for label, photos in enumerate(self.examples.classes):
-            if drawn := [(boxes, p.size) for p in photos if len(boxes := p.drawn(label))]:
-                yield Scale.of(drawn)
-            elif label in self.known:
-                yield Scale(*self.model.memory.scales[self.known[label]].tolist())
-            elif located:
-                yield Scale.of(
-                    (f.objects.boxes[:1], p.size) for p, f in zip(photos, located[label])
-                )
+    def _extents(self, located: list[list[Located]]) -> Iterator[Extent]:
+        """Each class's: as remembered, or else by its objects."""
+        for label, (photos, finds) in enumerate(zip(self.examples.classes, located)):
+            if label in self.known and not any(len(photo.drawn(label)) for photo in photos):
+                yield Extent(*self.model.memory.extents[self.known[label]].tolist())
+            else:
+                sure = (find.objects.where(find.objects.weights > 0).boxes for find in finds)
+                yield Extent.of(zip(sure, (photo.size for photo in photos)))
 
     def _locate(self, advance: Callable[[], object]) -> list[list[Located]]:
-        self.scale = Scale.least(self._scales())
-        if any((photo.marks.objects.labels != REJECTED).any() for photo in self.supports):
-            self.decoder = self.decoder.tuned(self._drawn())
+        def locate() -> list[list[Located]]:
+            return self.model.locator(self.examples, self._look, self.model.scorer.embed)
+
         for photo in self.supports:
-            self._look(photo)
+            if not len(photo.marks.objects.boxes):
+                self._look(photo)
             advance()
-        located = self.model.locator(self.examples, self._look, self.model.scorer.embed)
+        located, before = locate(), list(map(self._side, self.supports))
         # Now that all objects are known, small ones get a closer look.
-        before = list(map(self._side, self.supports))
-        self.scale = Scale.least(self._scales(located))
-        if before == list(map(self._side, self.supports)):
-            return located
-        return self.model.locator(self.examples, self._look, self.model.scorer.embed)
+        self.scale = self.model.scale(self._extents(located))
+        if before != list(map(self._side, self.supports)):
+            located = locate()
+        if any((photo.marks.objects.labels != REJECTED).any() for photo in self.supports):
+            self.decoder = self.decoder.tuned(self._lessons(located))
+        return located
 
     def _found(self, photo: Photo, fitted: Fitted, floor: float) -> Found:
         views = self._look(photo)
-        return self.decoder(
-            self.model.heatmaps(views, fitted.value), views, fitted.midpoints, floor
-        )
+        return fitted.found(photo.size, self.model.heatmaps(views, fitted.value), views, floor)
 
     def _detected(self, fitted: Fitted, labels: Container[int]) -> list[list[Located]]:
         """These classes' objects anew: in each photo the best find, and other confident ones."""
@@ -125,15 +138,19 @@ class Fitting:
             for label, own in enumerate(zip(self.examples.classes, fitted.located))
         ]
 
-    def _shown(self, located: list[list[Located]]) -> list[Shown]:
-        objects = defaultdict(list)
+    def _objects(self, located: list[list[Located]]) -> dict[str, Objects]:
+        """Each support's, of all classes, and then what the user rejected."""
+        parts = defaultdict(list)
         for photos, finds in zip(self.examples.classes, located):
             for photo, find in zip(photos, finds):
-                objects[photo.digest].append(find.objects)
-        shown = []
-        for photo in self.supports:
-            own = Objects.join([*objects[photo.digest], self._rejected(photo)])
-            shown.append(Shown(self._look(photo), own, photo.marks.checked))
+                parts[photo.digest].append(find.objects)
+        return {
+            p.digest: Objects.join([*parts[p.digest], self._rejected(p)]) for p in self.supports
+        }
+
+    def _shown(self, located: list[list[Located]]) -> list[Shown]:
+        objects = self._objects(located)
+        shown = [Shown(self._look(p), objects[p.digest], p.marks.checked) for p in self.supports]
         unwanted = distinct(self.examples.unwanted)
         return shown + [Shown(self._look(photo), Objects.join(), True) for photo in unwanted]
 

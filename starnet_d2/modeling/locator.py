@@ -95,7 +95,9 @@ class Locator:
         return best, (chosen * (others @ chosen[:peers])).sum(1) / counts[:, 0].sqrt()
 
     def __call__(self, examples: Examples, look: Look, embed: Embed) -> list[list[Located]]:
-        supports = examples.supports
+        supports, classes = examples.supports, list(enumerate(examples.classes))
+        if all(len(photo.drawn(label)) for label, photos in classes for photo in photos):
+            return [[Located(Objects.of(p.drawn(n), n)) for p in photos] for n, photos in classes]
         if all(len(look(photo)[0].candidates.boxes) == 1 for photo in supports):
             space = lambda vectors: F.normalize(vectors.cpu())  # noqa: E731
         else:
@@ -117,10 +119,7 @@ class Locator:
             return _Choices(boxes, space(cells), torch.zeros(len(boxes)))
 
         located = []
-        for label, photos in enumerate(examples.classes):
-            if all(len(photo.drawn(label)) for photo in photos):
-                located.append([Located(Objects.of(photo.drawn(label), label)) for photo in photos])
-                continue
+        for label, photos in classes:
             ordered = distinct(photos)
             mine = {photo.digest for photo in ordered}
             rivals = islice((p for p in supports if p.digest not in mine), _MOST_RIVALS)

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .masks import object_masks
-from .scale import Scale
+from .scale import Extent
 from .structures import WHOLE, Candidates, Features, Objects, Shown, View
 
 #: A class's cells are laid out as this many pictures, whose left half is an object of this side.
@@ -19,14 +19,14 @@ _WEIGHT = 2.0
 
 class Memory(nn.Module):
     cells: Tensor  # (C, pictures, side, 2 * side, D)
-    scales: Tensor  # (C, 2), as `Scale` has them
+    extents: Tensor  # (C, 2), as `Extent` has them
 
     def __init__(self, names: Sequence[str], channels: int) -> None:
         super().__init__()
         self.names, count = list(names), len(names)
         cells = torch.zeros(count, _PICTURES, _SIDE, 2 * _SIDE, channels, dtype=torch.half)
         self.register_buffer("cells", cells, bool(names))
-        self.register_buffer("scales", torch.ones(count, 2), bool(names))
+        self.register_buffer("extents", torch.ones(count, 2), bool(names))
 
     def known(self, names: Sequence[str]) -> dict[int, int]:
         """For those of these classes that it holds, their labels and their rows."""
@@ -35,7 +35,7 @@ class Memory(nn.Module):
         found = (rows.get(name, rows.get(name.casefold())) for name in names)
         return {label: row for label, row in enumerate(found) if row is not None}
 
-    def keep(self, row: int, photos: Sequence[Shown], scale: Scale) -> None:
+    def keep(self, row: int, photos: Sequence[Shown], extent: Extent) -> None:
         """From the photos of the class in `row`, which is its label in them too."""
         cells, on, off = [], [], []
         for views, (boxes, labels, weights), _ in photos:
@@ -49,7 +49,7 @@ class Memory(nn.Module):
             count = half.shape[:3].numel()
             drawn = torch.multinomial(torch.cat(odds) + 1e-12, count, True, generator=seeded)
             half.copy_(pool[drawn].view(half.shape))
-        self.scales[row] = torch.tensor(scale)
+        self.extents[row] = torch.tensor(extent)
 
     def shown(self, names: Sequence[str]) -> Iterator[Shown]:
         box = torch.tensor([_LEFT_HALF])

@@ -24,7 +24,7 @@ from .locator import Locator
 from .memory import Memory
 from .photo import Examples, Photo, Support
 from .precision import compute_dtype, pixels_per_batch
-from .scale import Scale, long_side, passes
+from .scale import Extent, Scale, long_side, passes
 from .scorers import SCORER_REGISTRY, Scorer
 from .structures import WHOLE, Box, Features, Heatmaps, View
 
@@ -223,8 +223,8 @@ class StarNet(nn.Module):
             for photo, plan in zip(photos, plans)
         ]
 
-    def side(self, photo: Photo, scale: Scale) -> int:
-        return long_side(scale, photo.size, self.mapper.long_side, self.least_share)
+    def scale(self, extents: Iterable[Extent] = ()) -> Scale:
+        return Scale(self.mapper.long_side, self.least_share, tuple(extents))
 
     @torch.no_grad()
     def fit(self, examples: Examples, advance: Callable[[], object] = lambda: None) -> Fitted:
@@ -245,7 +245,9 @@ class StarNet(nn.Module):
         """Each photo's `instances` from `floor` up, the `evidence` of each, its (C, H, W)
         `heatmaps`, and (C,) `logits` to classify by. Without `boxes`, the last two alone.
         """
-        views = self.views(photos, [self.side(p, fitted.scale) for p in photos], fitted.decoder)
+        views = self.views(
+            photos, [long_side(fitted.scale, p.size) for p in photos], fitted.decoder
+        )
         scored = iter(self.heatmaps([view for own in views for view in own], fitted.value))
         outputs = []
         for photo, own in zip(photos, views):
@@ -253,7 +255,7 @@ class StarNet(nn.Module):
             logits = torch.stack([one.logits for one in heatmaps]).amax(0)
             outputs.append({"heatmaps": heatmaps[0].maps, "logits": logits.cpu()})
             if boxes:
-                found = fitted.decoder(heatmaps, own, fitted.midpoints, floor)
+                found = fitted.found(photo.size, heatmaps, own, floor)
                 outputs[-1]["evidence"] = found.evidence
                 outputs[-1]["instances"] = Instances(
                     photo.size,

@@ -23,36 +23,42 @@ _UPSCALING, _ENOUGH_PIXELS = (1.1, 1.5), 56
 _LONGEST, _WINDOW, _OVERLAP = 48, 40, 8
 
 
-class Scale(NamedTuple):
+class Extent(NamedTuple):
     """How large a class's objects are in the supports."""
 
-    share: float = 1.0  # Of their photos' long side.
-    pixels: float = math.inf
+    share: float  # Of their photos' long side.
+    pixels: float
 
     @classmethod
-    def of(cls, photos: Iterable[tuple[Tensor, Size]]) -> "Scale":
-        """The median of (B, 4) boxes in photos of these sizes."""
-        sides = [
-            (side / max(size), side)
-            for boxes, size in photos
-            for side in (box_area(boxes) * math.prod(size)).sqrt().tolist()
-        ]
-        return cls(*np.median(sides, 0).tolist())
+    def of(cls, photos: Iterable[tuple[Tensor, Size]]) -> "Extent":
+        """The median over photos of these sizes, of the median of each one's (B, 4) boxes."""
+        sides = [(float((box_area(b) * math.prod(s)).sqrt().median()), max(s)) for b, s in photos]
+        return cls(*np.median([(side / longest, side) for side, longest in sides], 0).tolist())
 
-    @classmethod
-    def least(cls, scales: Iterable["Scale"]) -> "Scale":
-        return cls(*map(min, zip(cls(), *scales)))
 
-    def side(self, size: Tensor, base: int, least_share: float) -> Tensor:
-        """The long side at which such objects cover `least_share` of `base` in a photo of `size`.
+class Scale(NamedTuple):
+    """At what size a photo is seen, so that each class's objects cover `least_share` of `base`."""
 
-        They may keep their share of the photo, or else their size in pixels, as in a wider view.
-        """
-        wanted = least_share / (self.pixels / size.max()).clamp(1e-6, max(self.share, 1e-6))
+    base: int
+    least_share: float
+    extents: tuple[Extent, ...] = ()
+
+    def _zooms(self, size: Tensor) -> Tensor:
+        """(C,). Objects may keep their share of the photo, or their pixels, as in a wider view."""
+        shares, pixels = torch.tensor(self.extents or [(1, 1e9)], dtype=torch.double).unbind(1)
+        wanted = self.least_share / shares.minimum(pixels / size.max()).clamp(min=1e-6)
+        upscaling = (_ENOUGH_PIXELS / pixels.min()).clamp(*_UPSCALING)
         zooms = torch.tensor(_ZOOMS, dtype=torch.double)
-        upscaling = float(np.clip(_ENOUGH_PIXELS / max(self.pixels, 1), *_UPSCALING))
-        most = (zooms * (zooms * base <= upscaling * size.max())).max().clamp(min=1)
-        return (base * torch.where(zooms >= wanted, zooms, most).min().clamp(max=most)).round()
+        most = (zooms * (zooms * self.base <= upscaling * size.max())).max().clamp(min=1)
+        return torch.where(zooms >= wanted[:, None], zooms, most).amin(1).minimum(most)
+
+    def side(self, size: Tensor) -> Tensor:
+        return (self.base * self._zooms(size).max()).round()
+
+    def sought_closely(self, size: Tensor) -> Tensor:
+        """(C, 1, 1): 0 for a class that needs no enlarged view, where parts would pass for it."""
+        zooms = self._zooms(size)
+        return ((zooms > 1) | (zooms.max() == 1)).float()[:, None, None]
 
 
 class Plan(NamedTuple):
@@ -61,7 +67,7 @@ class Plan(NamedTuple):
     shape: Tensor  # (2,): what the photo is scaled to
     window: Tensor  # (2,): all of `shape`, if one pass will do
     corners: Tensor  # (V, 2): each window's top and left
-    #: (2,): where there are several windows, the whole photo is seen at this shape as well
+    #: (2,): a photo that is enlarged or split is seen whole at this shape too. Otherwise 0.
     overview: Tensor
 
     @classmethod
@@ -76,7 +82,12 @@ class Plan(NamedTuple):
         steps = torch.stack([number // across, number % across], 1)
         corners = (steps * (cells - window) / (counts - 1).clamp(min=1)).round()
         overview = mapper.scaled(size, min(mapper.long_side, _WINDOW * cell))
-        return cls(shape, window * cell, corners * cell, overview)
+        return cls(
+            shape,
+            window * cell,
+            corners * cell,
+            overview * ((total > 1) | (shape.max() > mapper.long_side + cell)),
+        )
 
     @property
     def places(self) -> Tensor:
@@ -86,8 +97,8 @@ class Plan(NamedTuple):
 
 
 @lru_cache(1024)
-def long_side(scale: Scale, size: Size, base: int, least_share: float) -> int:
-    return int(scale.side(torch.tensor(size, dtype=torch.double), base, least_share))
+def long_side(scale: Scale, size: Size) -> int:
+    return int(scale.side(torch.tensor(size, dtype=torch.double)))
 
 
 @lru_cache(1024)
@@ -97,4 +108,4 @@ def passes(mapper: PhotoMapper, size: Size, side: int) -> list[tuple[Size, Box]]
     windows: list[Any] = [
         (tuple(plan.shape.int().tolist()), tuple(p)) for p in plan.places.tolist()
     ]
-    return [(tuple(plan.overview.int().tolist()), WHOLE), *windows] if windows[1:] else windows
+    return [(tuple(plan.overview.int().tolist()), WHOLE), *windows][not plan.overview.any() :]

@@ -36,9 +36,7 @@ def _targets(view: View, shown: Shown) -> Targets | None:
 @torch.enable_grad()
 def tune(head: VoteHead, photos: Iterable[Shown], steps: int) -> None:
     """`steps` are for 50 pictures, and grow with the root of their number."""
-    pairs = (
-        (view, _targets(view, shown)) for shown in photos for view in shown.views[1:] or shown.views
-    )
+    pairs = ((view, _targets(view, shown)) for shown in photos for view in shown.views)
     usable = ((view.features.layers, targets) for view, targets in pairs if targets)
     pictures: list[tuple[tuple[Tensor, Tensor], Targets]] = [
         (head.describe(layers[None]), Targets(*(part[None] for part in targets)))

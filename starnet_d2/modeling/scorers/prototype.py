@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import torch
 import torch.nn.functional as F
 from detectron2.config import CfgNode, configurable
+from detectron2.structures import Boxes, pairwise_ioa
 from torch import Tensor, nn
-from torchvision.ops import box_iou
 
 from ...data.mapper import Inputs
 from ..masks import SAME_OBJECT, object_masks
@@ -133,11 +133,12 @@ class PrototypeScorer(Scorer):
         for view, shown, cells, masks in self._pictures(photos):
             boxes, voters, quality = view.candidates
             heat = 1 - _logits(voters @ cells, weights).softmax(1)[:, -1]
-            known = torch.cat([view.from_photo(shown.objects.boxes), torch.zeros(1, 4)]).to(boxes)
-            unboxed = box_iou(boxes, known).amax(1) < SAME_OBJECT / 5
-            wrong = (heat > _MISTAKEN) & unboxed & shown.checked
+            wrong = (heat > _MISTAKEN) * shown.checked * heat * quality
+            # A part of an object is no mistake of the heat's.
+            own = view.from_photo(shown.objects.boxes[shown.objects.labels != REJECTED]).to(boxes)
+            wrong *= pairwise_ioa(Boxes(own), Boxes(boxes)).sum(0) < SAME_OBJECT / 5
             rejected = F.normalize(masks[shown.objects.labels == REJECTED], p=1).sum(0)
-            if (found := (wrong * heat * quality) @ voters + rejected).any():
+            if (found := wrong @ voters + rejected).any():
                 yield _sampled(cells, found, 1, 200)
 
     def fit(self, photos: Sequence[Shown], classes: int) -> Prototypes:
