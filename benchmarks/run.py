@@ -23,6 +23,8 @@ from starnet_d2 import StarNetPredictor, load_config
 from starnet_d2.data.catalog import load_split
 from starnet_d2.data.episodes import EpisodeSampler, draw_supports
 from starnet_d2.data.readers import read_dataset
+from starnet_d2.data.records import drawn_boxes, verified
+from starnet_d2.data.supports import Given
 from starnet_d2.engine.predictor import detector_config
 from starnet_d2.engine.weights import new_model
 from starnet_d2.errors import exit_on_error
@@ -90,15 +92,34 @@ def per_photo(
     predictor: StarNetPredictor, files: list[str], scratch: Path, repeats: int = 2
 ) -> float:
     """From the file to its boxes and its entry in the report."""
-    folder = OutputFolder(scratch / "report", []).__enter__()
-    report = Report(folder, predictor.fitted, MIN_SCORE, str)
 
     def run() -> None:
-        for file, result in zip(files, predictor.stream(files, report.lowest_score)):
-            assert isinstance(result, tuple)
-            report.result(file, *result)
+        with OutputFolder(tempfile.mkdtemp(dir=scratch), []) as folder:
+            report = Report(folder, predictor.fitted, MIN_SCORE, str)
+            for file, result in zip(files, predictor.stream(files, report.lowest_score)):
+                assert isinstance(result, tuple)
+                report.result(file, *result)
 
     return seconds(run, repeats) / len(files)
+
+
+def windows(predictor: StarNetPredictor, files: list[str], scratch: Path) -> Iterator[Row]:
+    """A photo so much larger than the supports that it is seen in windows."""
+    model, wide = predictor.model, str(scratch / "wide.jpg")
+    Image.fromarray(np.tile(Image.open(files[0]), (6, 6, 1))).save(wide)
+    result = next(predictor.stream([wide]))
+    assert isinstance(result, tuple)
+    images = [
+        torch.zeros(1, 3, *(14 * n for n in view.features.cells.shape[:2]))
+        for view in result[0].views.values()
+    ]
+    passes = seconds(lambda: list(map(model.batch_features, images)), 2)
+    yield (
+        f"a photo of {len(images)} passes",
+        per_photo(predictor, [wide], scratch),
+        "those alone",
+        passes,
+    )
 
 
 def detector(scratch: Path) -> Iterator[Row]:
@@ -122,6 +143,7 @@ def detector(scratch: Path) -> Iterator[Row]:
             ]
             passes = seconds(lambda: list(map(model.backbone, images)), 2) / len(files)  # noqa: B023
             yield "the same", ours, "its backbone alone", passes
+            yield from windows(predictor, files, scratch)
             predictor.save(scratch / "detector.pt")
             huge = str(scratch / "huge.jpg")
             Image.open(files[0]).resize((8192, 6144), Image.Resampling.BICUBIC).save(
@@ -153,20 +175,42 @@ def detector(scratch: Path) -> Iterator[Row]:
 
 
 def classes(scratch: Path) -> Iterator[Row]:
-    """Each of VOC's classes stands in five times, so that every class has look-alikes."""
+    """Each of VOC's classes stands in five times, so that every class has look-alikes. Both
+    detectors work at one size.
+    """
     few, files = voc_photos()
     voc = load_split("voc_2007_val_all1").support
     many = {
         f"{name} {part}": [record["file_name"] for record in own[part::5]]
-        for name, own in zip(voc.classes, draw_supports(voc, 25, 0))
+        for name, own in zip(voc.classes, draw_supports(voc, 5, 0))
         for part in range(5)
     }
     times = []
     for supports in (many, few):
-        predictor = StarNetPredictor()
+        predictor = StarNetPredictor(detector_config(overrides=["INPUT.LEAST_OBJECT", 0.0]))
         predictor.add_classes(supports)
         times.append(per_photo(predictor, files, scratch))
     yield "default, a photo, 100 classes", times[0], "5 classes", times[1]
+
+
+def boxes(_: Path) -> Iterator[Row]:
+    split = load_split("voc_2007_val_novel1")
+    given = [
+        Given(r["file_name"], [name], [(name, box) for n, box in drawn_boxes(r) if n == label])
+        for label, (name, own) in enumerate(
+            zip(split.test.classes, draw_supports(split.support, 5, 0))
+        )
+        for r in verified([split.support.with_records(own)])[0].records
+    ]
+
+    def fit(given: list[Given]) -> None:
+        predictor = StarNetPredictor()
+        predictor.add(given)
+        assert predictor.fitted
+
+    plain = [one._replace(boxes=()) for one in given]
+    took = [seconds(partial(fit, own), 1, False) for own in (given, plain)]
+    yield "25 photos with boxes, to a detector", took[0], "without boxes", took[1]
 
 
 def episodes(_: Path) -> Iterator[Row]:
@@ -224,6 +268,7 @@ SECTIONS = {
     "head": head,
     "detector": detector,
     "classes": classes,
+    "boxes": boxes,
     "episodes": episodes,
     "data": data,
 }

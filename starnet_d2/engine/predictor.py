@@ -180,15 +180,17 @@ class StarNetPredictor:
         predictor.take(saved)
         return predictor
 
-    def take(self, saved: SavedDetector) -> None:
-        """Get a saved detector's photos, and what was fitted to them if it has this very model."""
+    def take(self, saved: SavedDetector) -> bool:
+        """Get a saved detector's photos. Returns whether it has this very model, and then gets what
+        was fitted to them too.
+        """
         self.classes, self._examples, own = saved.classes, saved.examples, own_state(self.model)
-        if (
-            saved.fitted
-            and model_settings(saved.cfg) == model_settings(self.cfg)
-            and all(torch.equal(own[key].cpu(), value) for key, value in saved.weights.items())
-        ):
+        same = model_settings(saved.cfg) == model_settings(self.cfg) and all(
+            torch.equal(own[key].cpu(), value) for key, value in saved.weights.items()
+        )
+        if same and saved.fitted:
             self.model.supports = unpack_fitted(saved.fitted, self.model, saved.examples)
+        return same
 
     @classmethod
     def from_composer(

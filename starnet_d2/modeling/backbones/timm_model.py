@@ -24,7 +24,7 @@ class _Fetched(nn.Module):
             raise InputError(f"MODEL.TIMM.NAME is {name!r}, which timm.list_models() lacks.")
         try:
             self.model: Any = timm.create_model(
-                name.rpartition(":")[2], True, features_only=True, out_indices=range(-stages, 0)
+                name, True, features_only=True, out_indices=range(-stages, 0)
             )
         except (
             Exception
