@@ -9,7 +9,6 @@ dependencies:
   - scipy
   - scikit-learn
   - defusedxml
-  - av
   - onnx
   - pip
   # The demo's photos

@@ -20,7 +20,7 @@ setup(
         "starnet_d2.configs": ["*.yaml", "*/*.yaml"],
     },
     install_requires=[
-        "av",
+        "av>=15",
         "timm>=1.0.15",
         "scipy",
         "scikit-learn",

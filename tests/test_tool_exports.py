@@ -285,3 +285,9 @@ def test_a_column_or_a_point_that_is_not_used_is_named(tmp_path, warned):
 
 def test_the_command_line_offers_every_layout():
     assert list(LAYOUTS) == list(READERS)
+
+
+def test_an_empty_labelme_file_is_refused_and_not_passed_over(tmp_path):
+    files = {**labelme("rectangle", [[1, 1], [9, 9]]), "c.json": ""}
+    with pytest.raises(InputError, match="c.json is not valid LabelMe"):
+        found(dataset(tmp_path, files, "b.jpg", "c.jpg"))

@@ -23,7 +23,10 @@ from starnet_d2.workflows.detect import DetectorSource, Options, detect
 from starnet_d2.workflows.experiment import run_experiment
 
 #: Parts of scikit-image's photo of coins from Pompeii (Brooklyn Museum; no known restrictions).
-COINS = ((10, 20, 78, 86), (300, 152, 384, 230), (140, 228, 210, 296))
+COINS = {
+    "figure": ((186, 24, 244, 78), (298, 10, 370, 78)),
+    "head": ((300, 152, 384, 230), (74, 168, 130, 222)),
+}
 
 
 def draw(predictor: StarNetPredictor, queries: list[str], path: Path) -> None:
@@ -60,7 +63,7 @@ def explain(predictor: StarNetPredictor, photo: Image.Image, path: Path) -> None
         boxed(with_heatmap(photo, found["heatmaps"][0]), best[:0], "2. the class's heat"),
         boxed(
             with_heatmap(photo, voted.view(found["heatmaps"][0].shape)),
-            view.candidates.boxes[:40],
+            view.candidates.boxes[:26],
             "3. votes that agree",
         ),
         boxed(with_heatmap(photo, found["evidence"][0].cells), best, "4. a box and its voters"),
@@ -70,15 +73,16 @@ def explain(predictor: StarNetPredictor, photo: Image.Image, path: Path) -> None
 
 @torch.no_grad()
 def pretrained(folder: Path) -> None:
-    print("\n1. The pretrained detector, from three parts of a photo, on all of it")
+    print("\n1. The pretrained detector, from four parts of a photo, on all of it")
     photo = Image.open(str(files("skimage") / "data" / "coins.png")).convert("RGB")
-    (supports := folder / "supports" / "coin").mkdir(parents=True)
-    for number, part in enumerate(COINS):
-        photo.crop(part).save(supports / f"{number}.png")
+    for name, parts in COINS.items():
+        (folder / "supports" / name).mkdir(parents=True)
+        for number, part in enumerate(parts):
+            photo.crop(part).save(folder / "supports" / name / f"{number}.png")
     (photo := photo.resize((768, 606), Image.Resampling.BICUBIC)).save(
         query := folder / "coins.png"
     )
-    source = DetectorSource(str(supports.parent))
+    source = DetectorSource(str(folder / "supports"))
     detect(source, [query], folder, Options(draw=True))
     explain(source.open(), photo, folder / "method.jpg")
     print(f"Report: {folder / 'report.html'}. Boxes: {folder / 'drawn' / 'coins.jpg'}")

@@ -45,9 +45,10 @@ def _opened(path: str) -> Iterator[Any]:
                 if not video.streams.video or not video.streams.video[0].codec_context:
                     raise InputError(f"{path} holds no picture that we can decode. Convert it.")
                 yield video
-    except (av.FFmpegError, OSError) as error:
+    except (av.FFmpegError, OSError, UnicodeError) as error:
+        cause = getattr(error, "strerror", error)
         raise InputError(
-            f"{path} cannot be read as a video ({error.strerror}). Replace or remove it."
+            f"{path} cannot be read as a video ({cause}). Replace or remove it."
         ) from None
 
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,12 @@ _OUTLINES = ("rectangle", "oriented_rectangle", "rotation", "polygon", "line", "
 
 
 def find(tree: Tree) -> list[str]:
-    return [file for file in tree.ending(".json") if '"shapes"' in tree.start(file)]
+    """A photo's file that an export left empty or cut short counts too, and so is refused."""
+    files = tree.ending(".json")
+    if not (own := {file for file in files if '"shapes"' in tree.start(file)}):
+        return []
+    stems = {os.path.splitext(photo)[0] for photo in tree.photos}
+    return [file for file in files if file in own or os.path.splitext(file)[0] in stems]
 
 
 def _box(kind: str, points: list[Any]) -> Box:
