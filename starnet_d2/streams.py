@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import islice
+from itertools import chain, islice
 from typing import TypeVar
 
 import torch
@@ -13,11 +13,10 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def prefetched(
-    function: Callable[[Item], Result], items: Iterable[Item], ahead: int
+def _mapped(
+    pool: ThreadPoolExecutor, function: Callable[[Item], Result], items: Iterable[Item], ahead: int
 ) -> Iterator[Result]:
-    """`map` in threads that run a bounded way ahead, so that memory stays flat."""
-    with ThreadPoolExecutor(max(1, min(ahead, torch.get_num_threads() // 2))) as pool:
+    with pool:
         waiting: deque[Future[Result]] = deque()
         for item in items:
             waiting.append(pool.submit(function, item))
@@ -25,6 +24,38 @@ def prefetched(
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()
+
+
+def prefetched(
+    function: Callable[[Item], Result], items: Iterable[Item], ahead: int
+) -> Iterator[Result]:
+    """`map` in threads that run a bounded way ahead, so that memory stays flat."""
+    pool = ThreadPoolExecutor(max(1, min(ahead, torch.get_num_threads() // 2)))
+    return _mapped(pool, function, items, ahead)
+
+
+def _use_threads(count: int) -> None:
+    torch.get_num_threads()  # A thread's first use of PyTorch would undo the setting.
+    torch.set_num_threads(count)
+
+
+def side_by_side(
+    function: Callable[[Item], Result], items: Iterable[Item], most: int
+) -> Iterator[Result]:
+    """`map` on up to `most` items at once, each with a share of PyTorch's threads. That is faster
+    than all threads on one item, as a photo's many small operations keep only one busy.
+    """
+    threads, rest = torch.get_num_threads(), iter(items)
+    # Only under OpenMP does each thread have a count of its own.
+    first = list(islice(rest, min(most, threads) if torch.backends.openmp.is_available() else 1))
+    if len(first) < 2:
+        yield from map(function, chain(first, rest))
+        return
+    pool = ThreadPoolExecutor(len(first), "", _use_threads, (threads // len(first),))
+    try:
+        yield from _mapped(pool, function, chain(first, rest), len(first) + 1)
+    finally:
+        torch.set_num_threads(threads)  # New threads start with the count that was set last.
 
 
 def batches(items: Iterable[Item], size: int) -> Iterator[list[Item]]:

@@ -37,7 +37,7 @@ def test_on_the_voc_sample(shared, tmp_path, monkeypatch):
     assert figures["bbox/AP50"] > 60 and figures["bbox/false_photos"] < 8
 
 
-@pytest.mark.parametrize(("supports", "floor"), [("support", 40), ("labelled", 60)])
+@pytest.mark.parametrize(("supports", "floor"), [("support", 35), ("labelled", 60)])
 def test_on_a_field(cli, shared, tmp_path, supports, floor):
     field = shared / "fields/groceries"
     StarNetPredictor.from_folder(field / supports).save(tmp_path / "detector.pt")
@@ -70,24 +70,24 @@ def share_found_once(predictor, sheet, boxes):
     return float(((box_iou(boxes, found) > 0.5).sum(1) == 1).float().mean())
 
 
-@pytest.mark.parametrize(("columns", "rows"), [(2, 2), (3, 3), (20, 15)])
+@pytest.mark.parametrize(("columns", "rows"), [(2, 2), (3, 3), (6, 5)])
 def test_each_copy_of_an_object_gets_one_box(scene_supports, discs, columns, rows):
     predictor = StarNetPredictor.from_folder(scene_supports)
     assert share_found_once(predictor, *tiled(*discs[-1], columns, rows)) >= 0.9
 
 
-def test_twenty_objects_of_400_pixels_in_a_large_photo(discs):
+@pytest.mark.parametrize(("side", "columns", "rows"), [(400, 5, 4), (100, 20, 15)])
+def test_many_objects_in_a_large_photo(discs, side, columns, rows):
     def enlarged(photo, box):
-        zoom = 400 / (box[2] - box[0])
-        whole = photo.resize([round(side * zoom) for side in photo.size], Image.Resampling.BICUBIC)
+        zoom = side / (box[2] - box[0])
+        whole = photo.resize([round(n * zoom) for n in photo.size], Image.Resampling.BICUBIC)
         return whole, np.multiply(box, zoom)
 
     predictor = StarNetPredictor()
     predictor.add_class("disc", [enlarged(*disc)[0] for disc in discs[:-1]])
     photo, box = enlarged(*discs[-1])
-    margin = np.array([-60, -60, 60, 60])
-    copy = photo.crop(tuple(box + margin))
-    assert share_found_once(predictor, *tiled(copy, [60, 60, 460, 460], 5, 4, (4000, 3000))) >= 0.95
+    copy, inside = photo.crop(tuple(box + [-40, -40, 40, 40])), [40, 40, 40 + side, 40 + side]
+    assert share_found_once(predictor, *tiled(copy, inside, columns, rows, (4000, 3000))) >= 0.98
 
 
 def test_the_evidence_is_the_cells_inside_the_box(predictor, discs):

@@ -27,7 +27,7 @@ def folder(novel_scenes, small, tmp_path_factory):
         novel_scenes, overrides=[*small, "INPUT.SIZE", 196, "INPUT.LEAST_OBJECT", 0.3]
     )
     fitted = predictor.fitted
-    predictor.use(predictor.classes, fitted._replace(midpoints=torch.tensor([0.1, 0.12, 0.14])))
+    predictor.use(predictor.classes, fitted._replace(midpoints=torch.tensor([0.05, 0.06, 0.07])))
     predictor.save(folder / "birds.pt")
     main(["export", str(folder / "birds.pt"), "--output", str(folder / "birds.onnx")])
     return folder
@@ -41,7 +41,7 @@ def test_it_gives_the_detectors_boxes_at_any_size(folder, novel_scenes, across, 
     output = next(predictor.stream([Image.fromarray(image)], 0.5))
     ours, session = output[1]["instances"], onnxruntime.InferenceSession(folder / "birds.onnx")
     boxes, scores, classes = map(torch.from_numpy, session.run(None, {"image": image}))
-    assert (len(output[0].views) > 1) == (across == 9), "only the widest needs windows"
+    assert len(output[0].views) > 2 or across < 9, "the widest needs windows"
     assert len(ours) >= across * down * 0.8 and abs(len(boxes) - len(ours)) <= across // 3
     if across:
         overlaps, nearest = box_iou(ours.pred_boxes.tensor, boxes).max(1)

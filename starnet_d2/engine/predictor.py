@@ -27,7 +27,7 @@ from ..modeling.fitting import Fitted
 from ..modeling.photo import Examples, Support
 from ..modeling.photo import Photo as HeldPhoto
 from ..presets import MIN_SCORE, PRESETS
-from ..streams import batches, prefetched, progress
+from ..streams import batches, prefetched, progress, side_by_side
 from .detector_file import (
     SavedDetector,
     checkpoint_config,
@@ -352,10 +352,14 @@ class StarNetPredictor:
             except InputError as error:
                 return error
 
-        for batch in batches(prefetched(attempt, photos, 2 * size), size):
+        def detect(batch: list[Inputs | InputError]) -> list[Any]:
             held = self.model.encode([one for one in batch if isinstance(one, dict)])
             results = zip(held, self.model.detect(held, fitted, floor=floor))
-            yield from (next(results) if isinstance(one, dict) else one for one in batch)
+            return [next(results) if isinstance(one, dict) else one for one in batch]
+
+        mapped = batches(prefetched(attempt, photos, 2 * size), size)
+        for results in side_by_side(detect, mapped, 4 if self.model.device.type == "cpu" else 1):
+            yield from results
 
     def predict_batch(self, photos: Iterable[Photo]) -> list[dict[str, Any]]:
         """Each photo's output, as from a call."""

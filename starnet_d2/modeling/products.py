@@ -3,6 +3,8 @@
 PyTorch gives float32 products to MKL, which runs at half the speed on AMD's processors.
 """
 
+from collections.abc import Callable
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import torch
@@ -11,22 +13,64 @@ from torch import Tensor, nn
 
 _X86 = torch.backends.mkldnn.is_available() and "AVX" in torch.backends.cpu.get_cpu_capability()
 _TYPES = [torch.float32, *([torch.bfloat16] if torch.cpu._is_avx512_bf16_supported() else [])]
-_PACKED: WeakKeyDictionary[nn.Linear, tuple[object, Tensor]] = WeakKeyDictionary()
+#: Without VNNI, sums of int8 products saturate, and are no faster.
+_INT8 = _X86 and torch.cpu._is_vnni_supported()
+_AFTER: list[tuple[str, list[float], str]] = [("none", [], ""), ("gelu", [], "none")]
+_PACKED: WeakKeyDictionary[nn.Module, tuple[object, Any]] = WeakKeyDictionary()
 
 
 def uses_onednn(x: Tensor) -> bool:
     return _X86 and x.is_cpu and x.dtype in _TYPES and not torch.jit.is_tracing()
 
 
+def _kept(owner: nn.Module, weight: Tensor, pack: Callable[[], Any]) -> Any:
+    """What `pack` gives, which is made anew if the weight has changed."""
+    state = weight.data_ptr(), weight._version
+    if _PACKED.get(owner, [None])[0] != state:
+        _PACKED[owner] = state, pack()
+    return _PACKED[owner][1]
+
+
 def frozen_linear(layer: nn.Linear, x: Tensor, gelu: bool = False) -> Tensor:
     """With no gradient. The weights are kept in the layout that the processor likes."""
     if not uses_onednn(x):
         return F.gelu(layer(x)) if gelu else layer(x)
-    state = layer.weight.data_ptr(), layer.weight._version
-    if _PACKED.get(layer, [None])[0] != state:
-        _PACKED[layer] = state, torch.ops.mkldnn._reorder_linear_weight(layer.weight, 512)
-    after: tuple[str, list[float], str] = ("gelu", [], "none") if gelu else ("none", [], "")
-    return torch.ops.mkldnn._linear_pointwise(x, _PACKED[layer][1], layer.bias, *after)
+    reorder = torch.ops.mkldnn._reorder_linear_weight
+    weight = _kept(layer, layer.weight, lambda: reorder(layer.weight, 512))
+    return torch.ops.mkldnn._linear_pointwise(x, weight, layer.bias, *_AFTER[gelu])
+
+
+class _Quantised(NamedTuple):
+    norm: tuple[Tensor, Tensor]  # A weight and a bias that give levels from 0 to 255.
+    linear: tuple[Tensor, ...]  # Weights, their scales and zero points, and the bias.
+
+    @classmethod
+    def of(cls, norm: nn.LayerNorm, layer: nn.Linear, ranges: Tensor) -> "_Quantised":
+        """Inputs and weights share the burden of a wide channel evenly, as in SmoothQuant."""
+        weight, (low, high) = layer.weight.float(), ranges.float()
+        spans = (high - low).clamp(min=1e-3)
+        steps = (spans / weight.abs().amax(0).clamp(min=1e-4)).sqrt()
+        steps *= (spans / steps).max() / 255
+        zeros = 128 - (low + high) / 2 / steps
+        scales = (weight * steps).abs().amax(1).clamp(min=1e-9) / 127
+        levels = (weight * steps / scales[:, None]).round()
+        packed = torch.ops.onednn.qlinear_prepack(levels.to(torch.int8), [512, len(steps)])
+        return cls(
+            (norm.weight / steps, norm.bias / steps + zeros),
+            (packed, scales, torch.zeros_like(scales).long(), layer.bias - scales * (levels @ zeros)),
+        )
+
+
+def normed_linear(
+    norm: nn.LayerNorm, layer: nn.Linear, x: Tensor, ranges: Tensor | None, gelu: bool = False
+) -> Tensor:
+    """A frozen norm and layer. It may run in int8 if given the (2, D) ends of the norm's output."""
+    if ranges is None or not (_INT8 and uses_onednn(x)):
+        return frozen_linear(layer, norm(x), gelu)
+    own = _kept(norm, layer.weight, lambda: _Quantised.of(norm, layer, ranges))
+    levels = F.layer_norm(x, norm.normalized_shape, *own.norm, norm.eps).round_().clamp_(0, 255)
+    product = torch.ops.onednn.qlinear_pointwise
+    return product(levels.byte(), 1.0, 0, *own.linear, 1.0, 0, x.dtype, *_AFTER[gelu])
 
 
 def dot_products(first: Tensor, second: Tensor) -> Tensor:

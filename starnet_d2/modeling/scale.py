@@ -15,7 +15,7 @@ from ..data.photos import Size
 from .structures import WHOLE, Box
 
 #: The steps by which a photo may be enlarged. Few, so that sets of supports share their passes.
-_ZOOMS = (1, 1.5, 2, 3, 4)
+_ZOOMS = (1, 1.5, 2, 3, 4, 6)
 #: Enlarging a photo beyond its own pixels shows nothing new. It is done, within these bounds, only
 #: until objects measure this many.
 _UPSCALING, _ENOUGH_PIXELS = (1.1, 1.5), 56

@@ -15,12 +15,17 @@ from torch import Tensor
 from ...errors import InputError
 from ...files import load_tensors
 from ..precision import compute_dtype
-from ..products import dot_products, frozen_linear, uses_onednn
+from ..products import dot_products, frozen_linear, normed_linear, uses_onednn
+from ..statistics import ASSETS
 
 _NAMES = [f"vit_{size}_patch14_reg4_dinov2.lvd142m" for size in ("small", "base", "large")]
 #: The blocks that the vote head reads, counted from the end.
 _TAPS = (-9, -5, -3, -1)
 _KNOWN_GRIDS = 32
+
+
+def ranges_file(name: str) -> Path:
+    return ASSETS / f"{name}.ranges.safetensors"
 
 
 def _download(name: str) -> str:
@@ -70,16 +75,12 @@ class DINOv2(Backbone):
     pretrained = True
 
     @configurable
-    def __init__(
-        self,
-        *,
-        name: str,
-        weights: str,
-        dtype: torch.dtype,
-    ) -> None:
+    def __init__(self, *, name: str, weights: str, dtype: torch.dtype, int8: bool = False) -> None:
         super().__init__()
         self.vit = _load_vit(name, weights).to(dtype)
         self.dtype, self.taps = dtype, len(_TAPS)
+        ranges = load_file(ranges_file(name)) if int8 and ranges_file(name).exists() else {}
+        self._ranges = {self.vit.get_submodule(norm): ends for norm, ends in ranges.items()}
         self._known: dict[object, Tensor] = {}
         self._out_features = ["cells"]
         self._out_feature_channels = {"cells": self.vit.embed_dim}
@@ -91,11 +92,17 @@ class DINOv2(Backbone):
             "name": cfg.MODEL.DINOV2.NAME,
             "weights": cfg.MODEL.DINOV2.WEIGHTS,
             "dtype": compute_dtype(cfg.MODEL.PRECISION, cfg.MODEL.DEVICE),
+            "int8": cfg.MODEL.PRECISION == "auto",
         }
 
-    def _attend(self, layer: Any, tokens: Tensor, total: Tensor | None) -> Tensor:
+    def _normed(self, norm: Any, layer: Any, tokens: Tensor, gelu: bool = False) -> Tensor:
+        return normed_linear(norm, layer, tokens, self._ranges.get(norm), gelu)
+
+    def _attend(self, block: Any, tokens: Tensor, total: Tensor | None) -> Tensor:
         """One attention layer, whose weights are added to `total` if there is one."""
-        qkv = frozen_linear(layer.qkv, tokens).view(*tokens.shape[:2], 3, layer.num_heads, -1)
+        layer = block.attn
+        qkv = self._normed(block.norm1, layer.qkv, tokens)
+        qkv = qkv.view(*tokens.shape[:2], 3, layer.num_heads, -1)
         queries, keys, values = qkv.permute(2, 0, 3, 1, 4).unbind()
         # On a CPU, PyTorch's fused kernel is slower than oneDNN's products.
         if total is None and not uses_onednn(tokens):
@@ -118,11 +125,10 @@ class DINOv2(Backbone):
 
     def _tokens(self, patches: Tensor) -> Tensor:
         vit, key = self.vit, (*patches.shape[1:3], patches.device)
+        positions: Tensor | None
         if torch.jit.is_tracing():
             positions = self._positions(*patches.shape[1:3])
-        elif key in self._known:
-            positions = self._known[key]
-        else:
+        elif (positions := self._known.get(key)) is None:
             positions = self._known[key] = self._positions(*patches.shape[1:3])
             self._known = dict(list(self._known.items())[-_KNOWN_GRIDS:])
         first = torch.cat([vit.cls_token, vit.reg_token], 1).expand(patches.shape[0], -1, -1)
@@ -138,9 +144,9 @@ class DINOv2(Backbone):
             total = tokens.new_zeros(len(x), *[tokens.shape[1]] * 2) if attended else None
             for index, block in enumerate(vit.blocks, -len(vit.blocks)):
                 kept = total if index in attended else None
-                attention = self._attend(block.attn, block.norm1(tokens), kept)
+                attention = self._attend(block, tokens, kept)
                 tokens = tokens.addcmul(attention, block.ls1.gamma)
-                hidden = frozen_linear(block.mlp.fc1, block.norm2(tokens), gelu=True)
+                hidden = self._normed(block.norm2, block.mlp.fc1, tokens, gelu=True)
                 tokens = tokens.addcmul(frozen_linear(block.mlp.fc2, hidden), block.ls2.gamma)
                 if index in _TAPS:
                     layers.append(vit.norm(tokens[:, first:]).view_as(patches))
