@@ -11,6 +11,7 @@ import torch
 
 from starnet_d2 import load_config
 from starnet_d2.modeling.precision import compute_dtype
+from starnet_d2.modeling.products import HAS_INT8
 
 
 def seconds(run: Callable[[], object], repeats: int = 3, warm: bool = True) -> float:
@@ -30,5 +31,6 @@ def hardware() -> str:
     )
     return (
         f"{processor}, {torch.get_num_threads()} threads, {device}, "
-        f"auto = {compute_dtype('auto', device)}, PyTorch {torch.__version__}"
+        f"auto = {compute_dtype('auto', device)}{' and int8' * (HAS_INT8 and device == 'cpu')}, "
+        f"PyTorch {torch.__version__}"
     )

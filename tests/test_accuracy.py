@@ -86,7 +86,7 @@ def test_many_objects_in_a_large_photo(discs, side, columns, rows):
     predictor = StarNetPredictor()
     predictor.add_class("disc", [enlarged(*disc)[0] for disc in discs[:-1]])
     photo, box = enlarged(*discs[-1])
-    copy, inside = photo.crop(tuple(box + [-40, -40, 40, 40])), [40, 40, 40 + side, 40 + side]
+    copy, inside = photo.crop((*box[:2] - 40, *box[2:] + 40)), [40, 40, 40 + side, 40 + side]
     assert share_found_once(predictor, *tiled(copy, inside, columns, rows, (4000, 3000))) >= 0.98
 
 

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 _X86 = torch.backends.mkldnn.is_available() and "AVX" in torch.backends.cpu.get_cpu_capability()
 _TYPES = [torch.float32, *([torch.bfloat16] if torch.cpu._is_avx512_bf16_supported() else [])]
 #: Without VNNI, sums of int8 products saturate, and are no faster.
-_INT8 = _X86 and torch.cpu._is_vnni_supported()
+HAS_INT8 = _X86 and torch.cpu._is_vnni_supported()
 _AFTER: list[tuple[str, list[float], str]] = [("none", [], ""), ("gelu", [], "none")]
 _PACKED: WeakKeyDictionary[nn.Module, tuple[object, Any]] = WeakKeyDictionary()
 
@@ -57,7 +57,12 @@ class _Quantised(NamedTuple):
         packed = torch.ops.onednn.qlinear_prepack(levels.to(torch.int8), [512, len(steps)])
         return cls(
             (norm.weight / steps, norm.bias / steps + zeros),
-            (packed, scales, torch.zeros_like(scales).long(), layer.bias - scales * (levels @ zeros)),
+            (
+                packed,
+                scales,
+                torch.zeros_like(scales).long(),
+                layer.bias - scales * (levels @ zeros),
+            ),
         )
 
 
@@ -65,7 +70,7 @@ def normed_linear(
     norm: nn.LayerNorm, layer: nn.Linear, x: Tensor, ranges: Tensor | None, gelu: bool = False
 ) -> Tensor:
     """A frozen norm and layer. It may run in int8 if given the (2, D) ends of the norm's output."""
-    if ranges is None or not (_INT8 and uses_onednn(x)):
+    if ranges is None or not (HAS_INT8 and uses_onednn(x)):
         return frozen_linear(layer, norm(x), gelu)
     own = _kept(norm, layer.weight, lambda: _Quantised.of(norm, layer, ranges))
     levels = F.layer_norm(x, norm.normalized_shape, *own.norm, norm.eps).round_().clamp_(0, 255)
