@@ -9,6 +9,7 @@ from ..data.records import Record
 from ..modeling import StarNet
 from ..modeling.photo import Photo, Support
 from ..modeling.precision import pixels_per_batch
+from ..modeling.products import without_int8
 from ..streams import batches, prefetched, progress
 
 
@@ -37,7 +38,8 @@ def read_supports(
     distinct = list({record["file_name"]: record for record in records}.values())
     for batch, photos in encode_records(cfg, model, distinct, what):
         kept = list(map(Support.of, photos))
-        model.views(kept, [model.mapper.long_side] * len(kept), model.decoder)
+        with without_int8():  # As in any fit.
+            model.views(kept, [model.mapper.long_side] * len(kept), model.decoder)
         for record, support in zip(batch, kept):
             support.forget_layers()
             supports[record["file_name"]] = support

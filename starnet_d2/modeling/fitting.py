@@ -112,6 +112,7 @@ class Fitting:
         self.scale = self.model.scale(self._extents(located))
         if before != list(map(self._side, self.supports)):
             located = locate()
+            self.scale = self.scale.corrected(self._extents(located))
         if any((photo.marks.objects.labels != REJECTED).any() for photo in self.supports):
             self.decoder = self.decoder.tuned(self._lessons(located))
         return located

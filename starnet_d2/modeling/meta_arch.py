@@ -24,6 +24,7 @@ from .locator import Locator
 from .memory import Memory
 from .photo import Examples, Photo, Support
 from .precision import compute_dtype, pixels_per_batch
+from .products import without_int8
 from .scale import Extent, Scale, long_side, passes
 from .scorers import SCORER_REGISTRY, Scorer
 from .structures import WHOLE, Box, Features, Heatmaps, View
@@ -229,7 +230,8 @@ class StarNet(nn.Module):
     @torch.no_grad()
     def fit(self, examples: Examples, advance: Callable[[], object] = lambda: None) -> Fitted:
         """`advance` is called as each support has been encoded."""
-        return Fitting(self, examples).run(advance)
+        with without_int8():  # A small error can change which object a support is taken to show.
+            return Fitting(self, examples).run(advance)
 
     def heatmaps(self, views: Sequence[View], value: Any) -> list[Heatmaps]:
         return _grouped(

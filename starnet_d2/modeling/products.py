@@ -3,7 +3,9 @@
 PyTorch gives float32 products to MKL, which runs at half the speed on AMD's processors.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -17,6 +19,17 @@ _TYPES = [torch.float32, *([torch.bfloat16] if torch.cpu._is_avx512_bf16_support
 HAS_INT8 = _X86 and torch.cpu._is_vnni_supported()
 _AFTER: list[tuple[str, list[float], str]] = [("none", [], ""), ("gelu", [], "none")]
 _PACKED: WeakKeyDictionary[nn.Module, tuple[object, Any]] = WeakKeyDictionary()
+_ROUNDING = ContextVar("rounding", default=HAS_INT8)
+
+
+@contextmanager
+def without_int8() -> Iterator[None]:
+    """In this thread alone."""
+    before = _ROUNDING.set(False)
+    try:
+        yield
+    finally:
+        _ROUNDING.reset(before)
 
 
 def uses_onednn(x: Tensor) -> bool:
@@ -70,7 +83,7 @@ def normed_linear(
     norm: nn.LayerNorm, layer: nn.Linear, x: Tensor, ranges: Tensor | None, gelu: bool = False
 ) -> Tensor:
     """A frozen norm and layer. It may run in int8 if given the (2, D) ends of the norm's output."""
-    if ranges is None or not (HAS_INT8 and uses_onednn(x)):
+    if ranges is None or not (_ROUNDING.get() and uses_onednn(x)):
         return frozen_linear(layer, norm(x), gelu)
     own = _kept(norm, layer.weight, lambda: _Quantised.of(norm, layer, ranges))
     levels = F.layer_norm(x, norm.normalized_shape, *own.norm, norm.eps).round_().clamp_(0, 255)

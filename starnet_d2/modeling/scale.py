@@ -52,6 +52,12 @@ class Scale(NamedTuple):
         most = (zooms * (zooms * self.base <= upscaling * size.max())).max().clamp(min=1)
         return torch.where(zooms >= wanted[:, None], zooms, most).amin(1).minimum(most)
 
+    def corrected(self, extents: Iterable[Extent]) -> "Scale":
+        """A closer look may show that a class is smaller than it seemed. The side stays."""
+        first = np.array(self.extents)
+        second = np.clip(list(extents), first.min(0), first)
+        return self._replace(extents=tuple(map(Extent._make, second.tolist())))
+
     def side(self, size: Tensor) -> Tensor:
         return (self.base * self._zooms(size).max()).round()
 
