@@ -14,6 +14,7 @@ from starnet_d2.data.catalog import load_split
 from starnet_d2.data.listing import list_photos
 from starnet_d2.data.scenes import NOVEL, write_scenes
 from starnet_d2.engine.predictor import detector_config
+from starnet_d2.modeling.memory import Memory
 from starnet_d2.workflows.paper_tables import paper_table
 
 SAMPLES = ["exports/coco", "exports/roboflow_chess", "exports/labelimg_cards", "VOC2007"]
@@ -80,6 +81,21 @@ def test_training_on_many_photos_mends_a_support_that_shows_two_things(cli, tmp_
         assert {int(output["instances"].pred_classes[0]) for output in predictor(own)} == {label}
     assert cli("train", scenes, "--output", tmp_path / "model")[0] == 2
     assert cli("train", scenes, "--output", tmp_path / "model", "--resume")[0] == 0
+
+
+def test_a_backdrop_that_was_learned_does_not_replace_the_supports_objects(
+    scene_supports, novel_scenes
+):
+    def scores(share):
+        predictor = StarNetPredictor.from_folder(scene_supports, preset="fast", min_score=0)
+        if share:
+            memory = predictor.model.memory = Memory(predictor.classes, 384)
+            memory.cells.normal_(generator=torch.Generator().manual_seed(0))
+            memory.extents[:] = torch.tensor([share, 100])
+        return predictor(list_photos(novel_scenes)[0])["instances"].scores
+
+    plain = scores(0)
+    assert torch.equal(scores(1), plain) and not torch.equal(scores(0.3), plain)
 
 
 def test_training_fits_a_tiny_set_stops_on_time_and_changes_the_detector(

@@ -28,6 +28,9 @@ _MANY_SUPPORTS = 500
 #: A find in an unlabelled photo joins its class from this score.
 _CONFIDENT = 0.6
 _MOST_REHEARSED = 50
+#: Many photos can agree on their backdrop. So what is remembered of a class is passed over if it is
+#: this many times as wide as the supports' objects.
+_BACKDROP = 2
 
 
 class Fitted(NamedTuple):
@@ -49,6 +52,11 @@ class Fitted(NamedTuple):
             sought = self.scale.sought_closely(torch.tensor(size).double()).to(whole.maps)
             close = [one._replace(maps=one.maps * sought) for one in close]
         return self.decoder([whole, *close], views, self.midpoints, floor)
+
+
+def _extent(photos: Sequence[Support], finds: Sequence[Located]) -> Extent:
+    sure = (find.objects.where(find.objects.weights > 0).boxes for find in finds)
+    return Extent.of(zip(sure, (photo.size for photo in photos)))
 
 
 class Fitting:
@@ -94,10 +102,17 @@ class Fitting:
         """Each class's: as remembered, or else by its objects."""
         for label, (photos, finds) in enumerate(zip(self.examples.classes, located)):
             if label in self.known and not any(len(photo.drawn(label)) for photo in photos):
-                yield Extent(*self.model.memory.extents[self.known[label]].tolist())
+                yield self.model.memory.extent(self.known[label])
             else:
-                sure = (find.objects.where(find.objects.weights > 0).boxes for find in finds)
-                yield Extent.of(zip(sure, (photo.size for photo in photos)))
+                yield _extent(photos, finds)
+
+    def _trusted(self, located: list[list[Located]]) -> dict[int, int]:
+        own = list(map(_extent, self.examples.classes, located))
+        return {
+            label: row
+            for label, row in self.known.items()
+            if self.model.memory.extent(row).share < _BACKDROP * own[label].share
+        }
 
     def _locate(self, advance: Callable[[], object]) -> list[list[Located]]:
         def locate() -> list[list[Located]]:
@@ -108,6 +123,7 @@ class Fitting:
                 self._look(photo)
             advance()
         located, before = locate(), list(map(self._side, self.supports))
+        self.known = self._trusted(located)
         # Now that all objects are known, small ones get a closer look.
         self.scale = self.model.scale(self._extents(located))
         if before != list(map(self._side, self.supports)):
@@ -187,7 +203,7 @@ class Fitting:
                 yield Shown(self._look(photo), objects)
 
     def _learn(self, located: list[list[Located]], shown: list[Shown]) -> Fitted:
-        remembered = self.model.memory.shown(self.examples.names)
+        remembered = self.model.memory.shown(self.known)
         value = self.model.scorer.fit([*shown, *remembered], len(located))
         scored = (
             (self.model.heatmaps(one.views, value), one) for one in shown[: len(self.supports)]

@@ -51,10 +51,13 @@ class Memory(nn.Module):
             half.copy_(pool[drawn].view(half.shape))
         self.extents[row] = torch.tensor(extent)
 
-    def shown(self, names: Sequence[str]) -> Iterator[Shown]:
+    def extent(self, row: int) -> Extent:
+        return Extent(*self.extents[row].tolist())
+
+    def shown(self, known: dict[int, int]) -> Iterator[Shown]:
         box = torch.tensor([_LEFT_HALF])
         voters = F.pad(torch.full((_SIDE, _SIDE), _SIDE**-2), (0, _SIDE)).view(1, -1)
         found = Candidates(*(part.to(self.cells.device) for part in (box, voters, torch.ones(1))))
-        for label, row in self.known(names).items():
+        for label, row in known.items():
             for cells in self.cells[row]:
                 yield Shown([View(WHOLE, Features(cells), found)], Objects.of(box, label, _WEIGHT))
