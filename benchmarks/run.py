@@ -106,7 +106,7 @@ def per_photo(
 def windows(predictor: StarNetPredictor, files: list[str], scratch: Path) -> Iterator[Row]:
     """A photo so much larger than the supports that it is seen in windows."""
     model, wide = predictor.model, str(scratch / "wide.jpg")
-    Image.fromarray(np.tile(Image.open(files[0]), (6, 6, 1))).save(wide)
+    Image.fromarray(np.tile(np.asarray(Image.open(files[0])), (6, 6, 1))).save(wide)
     result = next(predictor.stream([wide]))
     assert isinstance(result, tuple)
     images = [

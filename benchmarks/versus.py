@@ -6,7 +6,6 @@ Each TASK has `support/` and `query/`. The detectors are made once, untimed, and
 """
 
 import argparse
-import os
 import subprocess
 import sys
 import tempfile
@@ -35,7 +34,7 @@ print((time.perf_counter() - start) / len(photos))
 
 def python(checkout: Path, *arguments: str | Path) -> str:
     """What it prints. The folder that Python starts in comes first on its path."""
-    command = [sys.executable, *map(os.fspath, arguments)]
+    command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, cwd=checkout, check=True, capture_output=True, text=True).stdout
 
 

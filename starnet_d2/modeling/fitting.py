@@ -94,9 +94,9 @@ class Fitting:
         for photo in marked:
             mirrored = Photo(photo.size, lambda side, p=photo: ImageOps.mirror(p.decode(side)))  # type: ignore[misc]
             [views] = self.model.views([mirrored], [self._side(photo) * 3 // 4], self.decoder)
-            objects, checked = photo.marks
-            boxes = (objects.boxes[:, [2, 1, 0, 3]] - torch.tensor([1, 0, 1, 0])).abs()
-            yield Shown(views, objects._replace(boxes=boxes), checked)
+            drawn, checked = photo.marks
+            boxes = (drawn.boxes[:, [2, 1, 0, 3]] - torch.tensor([1, 0, 1, 0])).abs()
+            yield Shown(views, drawn._replace(boxes=boxes), checked)
 
     def _extents(self, located: list[list[Located]]) -> Iterator[Extent]:
         """Each class's: as remembered, or else by its objects."""

@@ -251,7 +251,7 @@ class StarNet(nn.Module):
             photos, [long_side(fitted.scale, p.size) for p in photos], fitted.decoder
         )
         scored = iter(self.heatmaps([view for own in views for view in own], fitted.value))
-        outputs = []
+        outputs: list[dict[str, Any]] = []
         for photo, own in zip(photos, views):
             heatmaps = [next(scored) for _ in own]
             logits = torch.stack([one.logits for one in heatmaps]).amax(0)

@@ -85,7 +85,7 @@ def normed_linear(
     """A frozen norm and layer. It may run in int8 if given the (2, D) ends of the norm's output."""
     if ranges is None or not (_ROUNDING.get() and uses_onednn(x)):
         return frozen_linear(layer, norm(x), gelu)
-    own = _kept(norm, layer.weight, lambda: _Quantised.of(norm, layer, ranges))
+    own: _Quantised = _kept(norm, layer.weight, lambda: _Quantised.of(norm, layer, ranges))
     levels = F.layer_norm(x, norm.normalized_shape, *own.norm, norm.eps).round_().clamp_(0, 255)
     product = torch.ops.onednn.qlinear_pointwise
     return product(levels.byte(), 1.0, 0, *own.linear, 1.0, 0, x.dtype, *_AFTER[gelu])
