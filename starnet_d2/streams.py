@@ -1,7 +1,8 @@
 """Going through many items: in threads, in batches, and with a bar."""
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+import math
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice
 from typing import TypeVar
@@ -62,6 +63,25 @@ def batches(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
     stream = iter(items)
     while batch := list(islice(stream, size)):
         yield batch
+
+
+def grouped(
+    items: Sequence[Item],
+    shape: Callable[[Item], Sequence[int]],
+    run: Callable[[list[Item]], Iterable[Result]],
+    most: float = math.inf,
+) -> list[Result]:
+    """Run on batches of one shape and at `most` so many elements: padding would change results."""
+    groups: dict[Hashable, list[int]] = defaultdict(list)
+    for index, item in enumerate(items):
+        groups[tuple(shape(item))].append(index)
+    results: dict[int, Result] = {}
+    for indices in groups.values():
+        step = int(min(len(indices), max(1, most / math.prod(shape(items[indices[0]])))))
+        for start in range(0, len(indices), step):
+            batch = indices[start : start + step]
+            results.update(zip(batch, run([items[index] for index in batch])))
+    return [results[index] for index in range(len(items))]
 
 
 def progress(total: int, what: str, unit: str = "photo") -> tqdm:

@@ -1,11 +1,9 @@
 """The one pipeline: a backbone, a locator for the supports, a scorer and a decoder."""
 
-import math
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from detectron2.config import CfgNode, configurable
@@ -18,6 +16,7 @@ from ..data.batch_episode import batch_episode
 from ..data.mapper import EpisodeMapper, Inputs, PhotoMapper, image_tensor
 from ..data.photos import Size
 from ..errors import InputError
+from ..streams import grouped
 from .decoders import Decoder, build_decoder
 from .fitting import Fitted, Fitting
 from .locator import Locator
@@ -28,28 +27,6 @@ from .products import without_int8
 from .scale import Extent, Scale, long_side, passes
 from .scorers import SCORER_REGISTRY, Scorer
 from .structures import WHOLE, Box, Features, Heatmaps, View
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
-
-def _grouped(
-    items: Sequence[Item],
-    shape: Callable[[Item], Sequence[int]],
-    run: Callable[[list[Item]], Iterable[Result]],
-    most: float = math.inf,
-) -> list[Result]:
-    """Run on batches of one shape and at `most` so many elements: padding would change results."""
-    groups: dict[Hashable, list[int]] = defaultdict(list)
-    for index, item in enumerate(items):
-        groups[tuple(shape(item))].append(index)
-    results: dict[int, Result] = {}
-    for indices in groups.values():
-        step = int(min(len(indices), max(1, most / math.prod(shape(items[indices[0]])))))
-        for start in range(0, len(indices), step):
-            batch = indices[start : start + step]
-            results.update(zip(batch, run([items[index] for index in batch])))
-    return [results[index] for index in range(len(items))]
 
 
 def _configured_supports(cfg: CfgNode, model: "StarNet") -> Fitted:
@@ -187,7 +164,7 @@ class StarNet(nn.Module):
                 photo.resized[shape] = image_tensor(image)
             x0, y0, x1, y1 = (round(share * side) for share, side in zip(place, shape[::-1] * 2))
             images.append(photo.resized[shape][:, y0:y1, x0:x1])
-        encoded = _grouped(
+        encoded = grouped(
             images,
             lambda image: image.shape[1:],
             lambda batch: self.features(torch.stack(batch)),
@@ -211,7 +188,7 @@ class StarNet(nn.Module):
         new = [step for step in steps if (*step[1:], decoder) not in step[0].views]
         self._encode([step for step in new if step[1:] not in step[0].features])
         features = [photo.features[shape, place] for photo, shape, place in new]
-        proposed = _grouped(
+        proposed = grouped(
             features,
             lambda one: one.cells.shape[:2],
             decoder.propose,
@@ -234,7 +211,7 @@ class StarNet(nn.Module):
             return Fitting(self, examples).run(advance)
 
     def heatmaps(self, views: Sequence[View], value: Any) -> list[Heatmaps]:
-        return _grouped(
+        return grouped(
             [view.features for view in views],
             lambda picture: picture.cells.shape,
             lambda batch: self.scorer.score(batch, value),

@@ -16,7 +16,8 @@ from ..data.mapper import image_tensor
 from ..data.photos import read_photo
 from ..files import atomic_open
 from ..modeling import StarNet
-from ..streams import batches, progress
+from ..modeling.precision import pixels_per_batch
+from ..streams import batches, grouped, prefetched, progress
 
 #: The teacher sees photos at this long side, and this many of its cells are kept along each side.
 _TEACHER_SIDE, _KEPT_CELLS = 308, 20
@@ -35,19 +36,24 @@ class Lessons(NamedTuple):
 def lessons_from(teacher: StarNet, files: Sequence[str], side: int, store: Path) -> Lessons:
     """What has been encoded is kept in `store`, so that a run can continue."""
 
-    def lesson(file: str) -> tuple[Tensor, Tensor, Tensor]:
+    def read(file: str) -> tuple[Tensor, Tensor, Tensor]:
         image, size = read_photo(file, lambda _: (_TEACHER_SIDE, _TEACHER_SIDE))
         shown = image_tensor(image.resize(teacher.mapper.shape(size, _TEACHER_SIDE)[::-1]))
-        cells = teacher.scorer.embed(teacher.features(shown[None])[0].cells).movedim(2, 0)
-        cells = F.interpolate(cells[None], _KEPT_CELLS, mode="bilinear")[0].half().cpu()
-        return image_tensor(image.resize((side, side))), cells, torch.tensor(size[1] / size[0])
+        return image_tensor(image.resize((side, side))), shown, torch.tensor(size[1] / size[0])
 
+    def encode(shown: list[Tensor]) -> Tensor:
+        cells = teacher.scorer.embed(teacher.batch_features(torch.stack(shown)).cells)
+        return F.interpolate(cells.movedim(3, 1), _KEPT_CELLS, mode="bilinear").half().cpu()
+
+    most = pixels_per_batch(teacher.device.type)
     parts = []
     with progress(len(files), "Teacher") as bar:
         for batch in batches(files, _PHOTOS_PER_FILE):
             path = store / f"{hashlib.sha256(ascii((side, batch)).encode()).hexdigest()[:24]}"
             if not path.is_file():
-                made = map(torch.stack, zip(*map(lesson, batch)))
+                photos, shown, aspects = zip(*prefetched(read, batch, 16))
+                cells = grouped(shown, lambda image: image.shape[1:], encode, most)
+                made = (torch.stack(list(part)) for part in (photos, cells, aspects))
                 with atomic_open(path) as file:
                     file.write(save(dict(zip(Lessons._fields, made))))
             parts.append(Lessons(**load_file(path)))
@@ -88,6 +94,19 @@ def _tinted(views: Tensor) -> Tensor:
     return (((views - 115) * each(0.75, 1.25) + each(95, 135)) * each(0.94, 1.06, 3)).clamp(0, 255)
 
 
+def _patches(count: int, side: int) -> Tensor:
+    """(B, 1, side, side): in half of the crops, a rectangle of cells."""
+    centres = (torch.arange(side) + 0.5) / side
+    near = (centres - _uniform(0, 1, count, 2, 1)).abs() < _uniform(0.15, 0.45, count, 2, 1)
+    return near[:, :1, :, None] & near[:, 1:, None] & (torch.rand(count, 1, 1, 1) < 0.5)
+
+
+def _patched(pictures: Tensor, patches: Tensor) -> Tensor:
+    """Patches show another crop, so that the student cannot just recall which photo it sees."""
+    inside = F.interpolate(patches.to(pictures), pictures.shape[2:]).bool()
+    return torch.where(inside, pictures.roll(1, 0), pictures)
+
+
 class Distillation(nn.Module):
     """A step takes photos' numbers, and crops each photo and its cells alike. The loss is the
     cosine to the teacher's cells on their principal axes.
@@ -96,8 +115,8 @@ class Distillation(nn.Module):
     def __init__(self, student: StarNet, lessons: Lessons, side: int) -> None:
         """The student sees squares of `side`."""
         super().__init__()
-        self.student, self.side = student, side
         [shape] = student.backbone.output_shape().values()
+        self.student, self.side, self.grid = student, side, side // shape.stride
         sample = lessons.cells[:, :, 2::4, 2::4].movedim(1, 3).flatten(0, 2).double()
         axes = torch.linalg.eigh(sample.T @ sample).eigenvectors[:, -shape.channels :].float()
         cells = [(part.float().movedim(1, 3) @ axes).half() for part in lessons.cells.split(64)]
@@ -106,8 +125,8 @@ class Distillation(nn.Module):
         self.aspects = lessons.aspects
 
     def forward(self, numbers: Tensor) -> dict[str, Tensor]:
-        crops = _crops(self.aspects[numbers])
-        views = _tinted(_cropped(self.photos[numbers], crops, self.side))
+        crops, patches = _crops(self.aspects[numbers]), _patches(len(numbers), self.grid)
+        views = _patched(_tinted(_cropped(self.photos[numbers], crops, self.side)), patches)
+        targets = _patched(_cropped(self.cells[numbers], crops, self.grid), patches).movedim(1, 3)
         cells = self.student.batch_features(views).cells.float()
-        targets = _cropped(self.cells[numbers], crops, cells.shape[1]).movedim(1, 3)
         return {"loss_cosine": 1 - F.cosine_similarity(cells, targets, dim=-1).mean()}
