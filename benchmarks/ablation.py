@@ -16,7 +16,7 @@ from starnet_d2.engine.weights import new_model
 from starnet_d2.errors import exit_on_error
 from starnet_d2.evaluation.draws import SupportDraw
 from starnet_d2.modeling import StarNet
-from starnet_d2.modeling.decoders import build_decoder
+from starnet_d2.modeling.decoders import Decoder, build_decoder
 from starnet_d2.modeling.locator import Locator
 from starnet_d2.modeling.photo import Examples, Support
 from starnet_d2.output.tables import table
@@ -43,7 +43,7 @@ class Bench:
     def __init__(self) -> None:
         self.cfg = detector_config()
         self.model: StarNet = new_model(self.cfg)
-        self.decoders, self.photos = {"": self.model.decoder}, Photos()
+        self.decoders, self.photos = dict[str, Decoder](), Photos()
         self.supports: dict[str, Support] = {}
 
     def vary(self, overrides: Sequence[object]) -> None:
@@ -52,7 +52,8 @@ class Bench:
         self.model.mosaic = self.cfg.INPUT.MOSAIC
         model, votes = self.model, self.cfg.MODEL.VOTES
         kind = f"{self.cfg.MODEL.BOXES.DECODER} {votes.SMALL} {votes.MARGIN}"
-        model.decoder = self.decoders.setdefault(kind, build_decoder(self.cfg, model.backbone))
+        decoder = build_decoder(self.cfg, model.backbone).to(model.device).eval()
+        model.decoder = self.decoders.setdefault(kind, decoder)
         model.locator, model.least_share = (
             Locator.from_config(self.cfg),
             self.cfg.INPUT.LEAST_OBJECT,
