@@ -83,6 +83,17 @@ def test_a_dataset_is_supports_with_or_without_its_boxes(
         assert all(f"{folder.name}: " in printed for folder in scene_supports.iterdir())
 
 
+def test_past_a_budget_only_the_photos_of_the_smallest_boxes_are_enlarged(
+    predictor, together, monkeypatch
+):
+    monkeypatch.setattr("starnet_d2.modeling.fitting._MOST_ENLARGED", 2)
+    boxed = StarNetPredictor(predictor.cfg)
+    for (photo, _), side in zip(together, (28, 22, 26, 24)):
+        boxed.add_photo(photo, [[0, 0, side, side]], "speck")
+    [photos] = boxed.fitted.examples.classes
+    assert [len(photo.views) for photo in photos] == [1, 2, 1, 2]
+
+
 def test_a_large_dataset_is_sampled_with_its_rare_class_and_some_empty_photos():
     labels = [[1]] * 3 + [[]] * 500 + [[0]] * 9500
     records = [

@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterator, Sequence
+from itertools import accumulate
 from statistics import median
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from PIL import ImageOps
 from torch import Tensor
-from torchvision.ops import box_iou
+from torchvision.ops import box_area, box_iou
 
 from ..data.photos import Size
 from ..presets import MIN_SCORE
@@ -17,7 +18,7 @@ from .locator import Located
 from .masks import SAME_OBJECT
 from .mosaic import mosaic
 from .photo import Examples, Photo, Support, distinct
-from .scale import Extent, Scale, long_side
+from .scale import Extent, Scale, long_side, passes
 from .structures import REJECTED, Found, Heatmaps, Objects, Shown, View
 
 if TYPE_CHECKING:
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 
 #: Past this many supports, time and memory go first: each is encoded once, at the usual size.
 _MANY_SUPPORTS = 500
+#: The supports that have boxes get this many enlarged passes in all, the smallest objects first.
+_MOST_ENLARGED = 200
 #: A find in an unlabelled photo joins its class from this score.
 _CONFIDENT = 0.6
 _MOST_REHEARSED = 50
@@ -67,9 +70,17 @@ class Fitting:
         self.decoder, self.scale = model.decoder, model.scale()
         self.known = model.memory.known(examples.names)
         self.few = len(self.supports) <= _MANY_SUPPORTS
+        self.marked = [photo for photo in self.supports if len(photo.marks.objects.boxes)]
+        self.distant: set[Photo] = set()
 
     def _side(self, photo: Photo) -> int:
-        return long_side(self.scale if self.few else self.model.scale(), photo.size)
+        closely = self.few and photo not in self.distant
+        return long_side(self.scale if closely else self.model.scale(), photo.size)
+
+    def _past_the_budget(self) -> set[Photo]:
+        photos = sorted(self.marked, key=lambda p: float(box_area(p.marks.objects.boxes).min()))
+        costs = (len(passes(self.model.mapper, p.size, self._side(p))) - 1 for p in photos)
+        return {photo for photo, spent in zip(photos, accumulate(costs)) if spent > _MOST_ENLARGED}
 
     def _look(self, photo: Photo, side: int = 0) -> list[View]:
         """A photo's views, of which it keeps no more than fitting needs."""
@@ -83,15 +94,14 @@ class Fitting:
         the head does not forget those; and the first kind again, mirrored and at another size.
         """
         objects = self._objects(located)
-        marked = [photo for photo in self.supports if len(photo.marks.objects.boxes)]
         others = [photo for photo in self.supports if not len(photo.marks.objects.boxes)]
-        for photo in [*marked, *others[:_MOST_REHEARSED]]:
+        for photo in [*self.marked, *others[:_MOST_REHEARSED]]:
             whole = Photo(photo.size, photo.decode)
             whole.features.update(photo.features)
             [views] = self.model.views([whole], [self._side(photo)], self.decoder)
             yield Shown(views, objects[photo.digest], photo.marks.checked)
             photo.features.update(whole.features)  # The tuned decoder will ask for them.
-        for photo in marked:
+        for photo in self.marked:
             mirrored = Photo(photo.size, lambda side, p=photo: ImageOps.mirror(p.decode(side)))  # type: ignore[misc]
             [views] = self.model.views([mirrored], [self._side(photo) * 3 // 4], self.decoder)
             drawn, checked = photo.marks
@@ -126,6 +136,7 @@ class Fitting:
         self.known = self._trusted(located)
         # Now that all objects are known, small ones get a closer look.
         self.scale = self.model.scale(self._extents(located))
+        self.distant = self._past_the_budget()
         if before != list(map(self._side, self.supports)):
             located = locate()
             self.scale = self.scale.corrected(self._extents(located))
