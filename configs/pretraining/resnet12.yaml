@@ -1,17 +1,16 @@
-# ResNet-12's weights, for tools/distil_resnet12.py. This schedule is for a GPU.
+# ResNet-12's weights, for tools/distil_resnet12.py.
 _BASE_: ../Base-Distilled.yaml
 MODEL:
-  RESNET12: {WIDTHS: [64, 160, 320, 640], WEIGHTS: "", FROZEN: 0}
-INPUT: {SIZE: 128}
+  RESNET12: {WEIGHTS: "", FROZEN: 0}
 SOLVER:
-  IMS_PER_BATCH: 256
+  IMS_PER_BATCH: 32
   OPTIMIZER: AdamW
   BASE_LR: 0.004
-  WEIGHT_DECAY: 0.1
+  WEIGHT_DECAY: 0.05
   LR_SCHEDULER_NAME: WarmupCosineLR
-  MAX_ITER: 10000
-  WARMUP_ITERS: 200
-  CHECKPOINT_PERIOD: 5000
+  MAX_ITER: 6000
+  WARMUP_ITERS: 100
+  CHECKPOINT_PERIOD: 1000
 DATALOADER:
   NUM_WORKERS: 0
 OUTPUT_DIR: output/resnet12

@@ -94,19 +94,6 @@ def _tinted(views: Tensor) -> Tensor:
     return (((views - 115) * each(0.75, 1.25) + each(95, 135)) * each(0.94, 1.06, 3)).clamp(0, 255)
 
 
-def _patches(count: int, side: int) -> Tensor:
-    """(B, 1, side, side): in half of the crops, a rectangle of cells."""
-    centres = (torch.arange(side) + 0.5) / side
-    near = (centres - _uniform(0, 1, count, 2, 1)).abs() < _uniform(0.15, 0.45, count, 2, 1)
-    return near[:, :1, :, None] & near[:, 1:, None] & (torch.rand(count, 1, 1, 1) < 0.5)
-
-
-def _patched(pictures: Tensor, patches: Tensor) -> Tensor:
-    """Patches show another crop, so that the student cannot just recall which photo it sees."""
-    inside = F.interpolate(patches.to(pictures), pictures.shape[2:]).bool()
-    return torch.where(inside, pictures.roll(1, 0), pictures)
-
-
 class Distillation(nn.Module):
     """A step takes photos' numbers, and crops each photo and its cells alike. The loss is the
     cosine to the teacher's cells on their principal axes.
@@ -115,8 +102,8 @@ class Distillation(nn.Module):
     def __init__(self, student: StarNet, lessons: Lessons, side: int) -> None:
         """The student sees squares of `side`."""
         super().__init__()
+        self.student, self.side = student, side
         [shape] = student.backbone.output_shape().values()
-        self.student, self.side, self.grid = student, side, side // shape.stride
         sample = lessons.cells[:, :, 2::4, 2::4].movedim(1, 3).flatten(0, 2).double()
         axes = torch.linalg.eigh(sample.T @ sample).eigenvectors[:, -shape.channels :].float()
         cells = [(part.float().movedim(1, 3) @ axes).half() for part in lessons.cells.split(64)]
@@ -125,8 +112,8 @@ class Distillation(nn.Module):
         self.aspects = lessons.aspects
 
     def forward(self, numbers: Tensor) -> dict[str, Tensor]:
-        crops, patches = _crops(self.aspects[numbers]), _patches(len(numbers), self.grid)
-        views = _patched(_tinted(_cropped(self.photos[numbers], crops, self.side)), patches)
-        targets = _patched(_cropped(self.cells[numbers], crops, self.grid), patches).movedim(1, 3)
+        crops = _crops(self.aspects[numbers])
+        views = _tinted(_cropped(self.photos[numbers], crops, self.side))
         cells = self.student.batch_features(views).cells.float()
+        targets = _cropped(self.cells[numbers], crops, cells.shape[1]).movedim(1, 3)
         return {"loss_cosine": 1 - F.cosine_similarity(cells, targets, dim=-1).mean()}
