@@ -42,7 +42,7 @@ def add_starnet_config(cfg: CfgNode) -> None:
         if not cfg.key_is_deprecated(key):
             cfg.register_deprecated_key(key)
     cfg.MODEL.DEVICE = default_device()
-    # "bfloat16", "float32", or "auto": bfloat16, and for DINOv2 some int8, where the hardware can.
+    # "bfloat16", "float32", or "auto": bfloat16, and some int8 to detect, where the hardware can.
     cfg.MODEL.PRECISION = "auto"
 
     # What a model detects if it is given no supports: a folder, a dataset or a saved detector.

@@ -7,10 +7,12 @@ import skimage.data
 import torch
 import torch.nn.functional as F
 
+from starnet_d2 import load_config
 from starnet_d2.data.listing import list_photos
+from starnet_d2.engine.weights import new_model
 from starnet_d2.modeling.backbones.dinov2 import DINOv2
 from starnet_d2.modeling.precision import compute_dtype
-from starnet_d2.modeling.products import HAS_INT8
+from starnet_d2.modeling.products import HAS_INT8, without_int8
 from starnet_d2.streams import side_by_side
 
 NAME = "vit_small_patch14_reg4_dinov2.lvd142m"
@@ -35,6 +37,24 @@ def test_int8_cells_stay_near_exact_ones(dtype):
     )
     assert not torch.equal(exact, quick)
     assert F.cosine_similarity(exact, quick).mean() > 0.99
+
+
+@pytest.mark.skipif(not HAS_INT8, reason="needs a processor with VNNI")
+@torch.no_grad()
+def test_resnet12_in_int8_follows_its_weights_and_not_the_rest_of_the_batch():
+    model = new_model(load_config("starnet_voc_5shot.yaml", ["MODEL.DEVICE", "cpu"]))
+    photo = torch.from_numpy(skimage.data.chelsea()[:288:3, :384:3]).permute(2, 0, 1)[None]
+    for _ in range(3):
+        quick = model.batch_features(photo).cells.float()
+        among = model.batch_features(torch.cat([photo, 255 * (photo > 99).byte()])).cells[:1]
+        with without_int8():
+            exact = model.batch_features(photo).cells.float()
+        assert not torch.equal(exact, quick)
+        assert F.cosine_similarity(exact, quick, -1).mean() > 0.99
+        assert (among - quick).norm() < (exact - quick).norm() / 2
+        model.train().batch_features(photo)
+        model.backbone.blocks[3].body[2].conv.weight.neg_()
+        model.eval()
 
 
 @pytest.mark.skipif(not torch.backends.openmp.is_available(), reason="needs OpenMP")

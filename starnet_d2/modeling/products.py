@@ -1,4 +1,4 @@
-"""Matrix products through oneDNN, where it is the fastest that PyTorch has.
+"""Matrix products and convolutions through oneDNN, where it is the fastest that PyTorch has.
 
 PyTorch gives float32 products to MKL, which runs at half the speed on AMD's processors.
 """
@@ -18,7 +18,9 @@ _TYPES = [torch.float32, *([torch.bfloat16] if torch.cpu._is_avx512_bf16_support
 #: Without VNNI, sums of int8 products saturate, and are no faster.
 HAS_INT8 = _X86 and torch.cpu._is_vnni_supported()
 _AFTER: list[tuple[str, list[float], str]] = [("none", [], ""), ("gelu", [], "none")]
-_PACKED: WeakKeyDictionary[nn.Module, tuple[object, Any]] = WeakKeyDictionary()
+#: The level that stands for 0 after a leaky ReLU, whose negative side is short.
+_ZERO = 32
+_PACKED: WeakKeyDictionary[nn.Module, tuple[object, Any, Tensor]] = WeakKeyDictionary()
 _ROUNDING = ContextVar("rounding", default=HAS_INT8)
 
 
@@ -40,7 +42,8 @@ def _kept(owner: nn.Module, weight: Tensor, pack: Callable[[], Any]) -> Any:
     """What `pack` gives, which is made anew if the weight has changed."""
     state = weight.data_ptr(), weight._version
     if _PACKED.get(owner, [None])[0] != state:
-        _PACKED[owner] = state, pack()
+        # While the weight is held, no other can take its address.
+        _PACKED[owner] = state, pack(), weight.detach()
     return _PACKED[owner][1]
 
 
@@ -89,6 +92,32 @@ def normed_linear(
     levels = F.layer_norm(x, norm.normalized_shape, *own.norm, norm.eps).round_().clamp_(0, 255)
     product = torch.ops.onednn.qlinear_pointwise
     return product(levels.byte(), 1.0, 0, *own.linear, 1.0, 0, x.dtype, *_AFTER[gelu])
+
+
+def rounded_conv(owner: nn.Module, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """A frozen convolution that keeps the size, in int8 where that can be. Each picture of the
+    batch has its own range, so that the others do not change its result.
+    """
+    padding = [side // 2 for side in weight.shape[2:]]
+    if not (_ROUNDING.get() and uses_onednn(x)):
+        return F.conv2d(x, weight, bias, padding=padding)
+    geometry = [1, 1], padding, [1, 1], 1
+
+    def pack() -> tuple[Tensor, ...]:
+        scales = weight.float().abs().amax((1, 2, 3)).clamp(min=1e-9) / 127
+        levels = (weight / scales[:, None, None, None]).round().to(torch.int8)
+        packed = torch.ops.onednn.qconv_prepack(levels, scales, 1.0, _ZERO, *geometry, x.shape)
+        return packed, scales, torch.zeros_like(scales).long()
+
+    flat = x.permute(0, 2, 3, 1).flatten(1)
+    steps = (flat.amax(1) / (255 - _ZERO)).maximum(flat.amin(1) / -_ZERO)
+    steps = steps.clamp(min=1e-9)[:, None, None, None]
+    levels = (x / steps).round_().add_(_ZERO).clamp_(0, 255).byte()
+    own = _kept(owner, weight, pack)
+    sums = torch.ops.onednn.qconv2d_pointwise(
+        levels, 1.0, _ZERO, *own, None, *geometry, 1.0, 0, x.dtype, *_AFTER[0]
+    )
+    return bias[:, None, None].addcmul(sums, steps).contiguous(memory_format=torch.channels_last)
 
 
 def dot_products(first: Tensor, second: Tensor) -> Tensor:

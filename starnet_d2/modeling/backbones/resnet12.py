@@ -14,9 +14,12 @@ from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from ...errors import InputError
+from ..products import rounded_conv
 from ..statistics import ASSETS
 
 _SLOPE = 0.1
+#: In a convolution of fewer weights, rounding its input takes as long as int8 saves.
+_WORTH_INT8 = 30_000
 _DISTILLED = ASSETS / "ResNet12-distilled.safetensors"
 
 
@@ -43,6 +46,7 @@ class ConvNorm(nn.Module):
         self.norm = nn.BatchNorm2d(outputs)
         nn.init.kaiming_normal_(self.conv.weight, _SLOPE, "fan_out")
         self._folded: tuple[object, Tensor, Tensor] | None = None
+        self.int8 = False
 
     def forward(self, x: Tensor) -> Tensor:
         if self.training or (torch.is_grad_enabled() and self.conv.weight.requires_grad):
@@ -58,6 +62,8 @@ class ConvNorm(nn.Module):
                 self.conv.weight, None, *statistics, norm.weight, norm.bias
             )
             self._folded = state, weight.data.to(x.dtype), bias.data.to(x.dtype)
+        if self.int8:
+            return rounded_conv(self, x, *self._folded[1:])
         return F.conv2d(x, *self._folded[1:], padding=self.conv.padding)
 
 
@@ -95,6 +101,7 @@ class ResNet12(Backbone):
         projection: int,
         weights: str,
         frozen: int,
+        int8: bool = False,
     ) -> None:
         super().__init__()
         inputs = [3, *widths]
@@ -105,7 +112,7 @@ class ResNet12(Backbone):
         self._out_features = ["cells"]
         self._out_feature_channels = {"cells": projection or widths[-1]}
         self._out_feature_strides = {"cells": int(torch.tensor(strides).prod())}
-        self._frozen = frozen
+        self._frozen, self._int8 = frozen, int8
         self.blocks[:frozen].requires_grad_(False)
         if weights:
             file = _DISTILLED if weights == "distilled" else Path(weights)
@@ -120,11 +127,15 @@ class ResNet12(Backbone):
     def train(self, mode: bool = True) -> "ResNet12":
         super().train(mode)
         self.blocks[: self._frozen].eval()
+        for layer in self.modules():
+            if isinstance(layer, ConvNorm):
+                layer.int8 = self._int8 and not mode and layer.conv.weight.numel() >= _WORTH_INT8
         return self
 
     @classmethod
     def from_config(cls, cfg: CfgNode, input_shape: ShapeSpec) -> dict[str, Any]:
-        return {key.lower(): value for key, value in cfg.MODEL.RESNET12.items()}
+        settings = {key.lower(): value for key, value in cfg.MODEL.RESNET12.items()}
+        return {**settings, "int8": cfg.MODEL.PRECISION == "auto"}
 
     def forward(self, x: Tensor) -> dict[str, Tensor]:
         return {"cells": self.blocks(x.contiguous(memory_format=torch.channels_last))}
