@@ -7,7 +7,6 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from detectron2.config import CfgNode, configurable
-from scipy import ndimage
 from torch import Tensor
 
 from ..structures import WHOLE, Candidates, Evidence, Features, Found, Heatmaps, Shown, View
@@ -45,6 +44,8 @@ class CutDecoder(Decoder):
         self, heatmaps: Sequence[Heatmaps], views: Sequence[View], midpoints: Tensor, floor: float
     ) -> Found:
         """A region scores its map's maximum, times its mass against that of the map's largest."""
+        from scipy import ndimage  # Slow to import, and the default model does without it.
+
         heat = heatmaps[0].maps.cpu()
         maps = torch.from_numpy(ndimage.gaussian_filter(heat.numpy(), self.blur, axes=(1, 2)))
         fine = F.interpolate(maps[None], scale_factor=_FINENESS, mode="bilinear")[0].numpy()
