@@ -83,10 +83,17 @@ def _opened(path: PathLike) -> Iterator[Image.Image]:
 
 
 def _header(image: Image.Image) -> tuple[Size, int]:
-    # Pillow's TIFF decoder reports the size as displayed already.
-    orientation = 1 if image.format == "TIFF" else image.getexif().get(ExifTags.Base.Orientation, 1)
-    turned = orientation in (5, 6, 7, 8)
-    return (image.size if turned else (image.height, image.width)), orientation
+    tags, (width, height), tiff = image.getexif(), image.size, image.format == "TIFF"
+    if tiff:  # Whether its `size` is turned already depends on the release of Pillow.
+        width, height = tags[ExifTags.Base.ImageWidth], tags[ExifTags.Base.ImageLength]
+    orientation = tags.get(ExifTags.Base.Orientation, 1)
+    size = (width, height) if orientation in (5, 6, 7, 8) else (height, width)
+    return size, 1 if tiff else orientation
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    """A copy. Pillow's TIFF decoder turns the picture by itself."""
+    return image.copy() if image.format == "TIFF" else ImageOps.exif_transpose(image)
 
 
 def read_header(path: PathLike) -> tuple[Size, int]:
@@ -114,7 +121,7 @@ def _to_rgb(image: Image.Image) -> Image.Image:
     """Upright eight-bit RGB with no metadata, and with transparent parts on white."""
     image.load()
     palette = image.palette.mode if image.palette else ""
-    image = ImageOps.exif_transpose(image)
+    image = _upright(image)
     if image.mode.startswith(("I", "F")):
         image = Image.fromarray(_eight_bits(np.asarray(image)))
     if "transparency" in image.info or {"A", "a"} & {*image.mode.replace("LAB", ""), *palette}:
@@ -145,7 +152,7 @@ def _deep_colour(path: PathLike, image: Image.Image) -> Image.Image:
     levels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_COLOR)
     colours = Image.fromarray(_eight_bits(np.asarray(levels)[..., ::-1]))
     if image.mode == "RGBA":
-        colours.putalpha(ImageOps.exif_transpose(image).getchannel("A"))
+        colours.putalpha(_upright(image).getchannel("A"))
     return colours
 
 
