@@ -83,15 +83,13 @@ def test_a_dataset_is_supports_with_or_without_its_boxes(
         assert all(f"{folder.name}: " in printed for folder in scene_supports.iterdir())
 
 
-def test_past_a_budget_only_the_photos_of_the_smallest_boxes_are_enlarged(
-    predictor, together, monkeypatch
-):
+def test_past_a_budget_each_class_has_its_smallest_boxes_enlarged(predictor, together, monkeypatch):
     monkeypatch.setattr("starnet_d2.modeling.fitting._MOST_ENLARGED", 2)
     boxed = StarNetPredictor(predictor.cfg)
-    for (photo, _), side in zip(together, (28, 22, 26, 24)):
-        boxed.add_photo(photo, [[0, 0, side, side]], "speck")
-    [photos] = boxed.fitted.examples.classes
-    assert [len(photo.views) for photo in photos] == [1, 2, 1, 2]
+    for (photo, _), side in zip(together, (24, 22, 28, 26)):
+        boxed.add_photo(photo, [[0, 0, side, side]], "speck" if side < 25 else "spot")
+    views = [[len(photo.views) for photo in own] for own in boxed.fitted.examples.classes]
+    assert views == [[1, 2], [1, 2]]
 
 
 def test_a_large_dataset_is_sampled_with_its_rare_class_and_some_empty_photos():

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterator, Sequence
-from itertools import accumulate
+from itertools import accumulate, chain, zip_longest
 from statistics import median
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 #: Past this many supports, time and memory go first: each is encoded once, at the usual size.
 _MANY_SUPPORTS = 500
-#: The supports that have boxes get this many enlarged passes in all, the smallest objects first.
+#: The supports that have boxes get this many enlarged passes in all.
 _MOST_ENLARGED = 200
 #: A find in an unlabelled photo joins its class from this score.
 _CONFIDENT = 0.6
@@ -78,7 +78,18 @@ class Fitting:
         return long_side(self.scale if closely else self.model.scale(), photo.size)
 
     def _past_the_budget(self) -> set[Photo]:
-        photos = sorted(self.marked, key=lambda p: float(box_area(p.marks.objects.boxes).min()))
+        """Classes take turns: one that is never seen enlarged is mistaken for the others there."""
+
+        def smallest(photo: Support) -> float:
+            return float(box_area(photo.marks.objects.boxes).min())
+
+        marked = {photo.digest: photo for photo in self.marked}
+        queues = (
+            sorted((marked[p.digest] for p in own if p.digest in marked), key=smallest)
+            for own in self.examples.classes
+        )
+        turns = (sorted(filter(None, turn), key=smallest) for turn in zip_longest(*queues))
+        photos = list(dict.fromkeys(chain.from_iterable(turns)))
         costs = (len(passes(self.model.mapper, p.size, self._side(p))) - 1 for p in photos)
         return {photo for photo, spent in zip(photos, accumulate(costs)) if spent > _MOST_ENLARGED}
 
