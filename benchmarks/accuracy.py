@@ -6,9 +6,9 @@ python benchmarks/accuracy.py --voc 0 --dataset coco chess --dataset voc cards -
 import argparse
 
 import numpy as np
-from sets import add_set_arguments, load_sets
+from sets import add_set_arguments, exported_ap50, load_sets
 
-from starnet_d2 import load_config
+from starnet_d2 import StarNetPredictor, load_config
 from starnet_d2.engine.weights import new_model
 from starnet_d2.errors import exit_on_error
 from starnet_d2.evaluation.draws import fit_draws, run_draws
@@ -17,7 +17,7 @@ from starnet_d2.output.tables import over_draws, table
 from starnet_d2.presets import PRESETS
 from starnet_d2.workflows.protocols import plan_test
 
-COLUMNS = ("AP50", "AP30", "precision", "recall", "F1", "best_F1", "false_photos")
+COLUMNS = ("AP50", "AP30", "precision", "recall", "F1", "best_F1", "false_photos", "exported")
 
 
 def main() -> None:
@@ -26,6 +26,7 @@ def main() -> None:
     parser.add_argument("--cub", type=int, nargs="?", const=500, default=0, metavar="EPISODES")
     parser.add_argument("--preset", choices=PRESETS, default="default")
     parser.add_argument("--boxes", action="store_true", help="give the supports theirs")
+    parser.add_argument("--exported", action="store_true", help="also the ONNX files' AP50")
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY VALUE")
     args = parser.parse_args()
     start_logging(plain=True)
@@ -33,7 +34,13 @@ def main() -> None:
     model, sets = new_model(cfg), load_sets(args)
 
     drawn = [one for draws in sets.values() for splits in draws for one in splits]
-    results = iter(run_draws(cfg, model, drawn, fit_draws(cfg, model, drawn, args.boxes)))
+    fits = list(fit_draws(cfg, model, drawn, args.boxes))
+    scored = list(run_draws(cfg, model, drawn, fits))
+    for one, fitted, result in zip(drawn, fits, scored) if args.exported else ():
+        predictor = StarNetPredictor(cfg, model=model)
+        predictor.use(one.test.classes, fitted)
+        result["exported"] = exported_ap50(predictor, one.test)
+    results = iter(scored)
     rows, fields = [], []
     for name, draws in sets.items():
         means, spreads = over_draws(
