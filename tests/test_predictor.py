@@ -109,12 +109,16 @@ def test_boxes_lie_inside_any_photo(predictor, height, width, blank):
 def test_results_depend_on_neither_other_queries_nor_the_order_of_classes(
     predictor, scene_supports, queries
 ):
-    together = [named(predictor, output) for output in predictor(queries)]
-    assert together == [named(predictor, predictor(query)) for query in queries]
+    alone = [named(predictor, predictor(query)) for query in queries]
+    for output, expected in zip(predictor(queries), alone):  # A batch may round otherwise.
+        pairs = zip(sorted(named(predictor, output).items()), sorted(expected.items()), strict=True)
+        for ((name, box), score), ((own_name, own_box), own_score) in pairs:
+            assert name == own_name and box == pytest.approx(own_box, abs=0.01)
+            assert score == pytest.approx(own_score, abs=1e-4)
     backwards = StarNetPredictor(predictor.cfg, min_score=0)
     for name in reversed(predictor.classes):
         backwards.add_class(name, scene_supports / name)
-    for query, expected in zip(queries, together):
+    for query, expected in zip(queries, alone):
         assert named(backwards, backwards(query)) == pytest.approx(expected, abs=0.01)
 
 
