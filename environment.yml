@@ -16,6 +16,7 @@ dependencies:
   # Tests and checks
   - onnxruntime
   - pytest
+  - pytest-xdist
   - hypothesis
   - selenium
   - ruff
