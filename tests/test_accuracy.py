@@ -41,8 +41,7 @@ def test_on_the_voc_sample(shared, tmp_path, monkeypatch):
 def test_on_a_field(cli, shared, tmp_path, supports, floor):
     field = shared / "fields/groceries"
     StarNetPredictor.from_folder(field / supports).save(tmp_path / "detector.pt")
-    options = "--detector", tmp_path / "detector.pt", "--max-photos", 30
-    figures = scored(cli, field / "truth.json", tmp_path, *options)
+    figures = scored(cli, field / "truth.json", tmp_path, "--detector", tmp_path / "detector.pt")
     assert figures["AP50"] > floor
 
 
