@@ -12,6 +12,7 @@ from starnet_d2.data.catalog import load_split
 from starnet_d2.data.records import Dataset
 from starnet_d2.data.supports import sampled
 from starnet_d2.modeling import StarNet
+from starnet_d2.modeling.photo import Examples, Photo, Support, marks_of
 
 
 @pytest.fixture(scope="module")
@@ -51,6 +52,20 @@ def test_boxes_tell_classes_that_are_always_together_and_load_without_a_fit(
     loaded = StarNetPredictor.load(tmp_path / "boxed.pt")
     assert torch.equal(loaded(photo)["instances"].pred_boxes.tensor, found.pred_boxes.tensor)
     assert all(len(one.marks.objects.boxes) == 2 for one in loaded.fitted.examples.supports)
+
+
+def test_a_support_teaches_its_boxes_of_other_classes_than_it_was_drawn_for(predictor, together):
+    def fit(*classes):
+        return predictor.model.fit(Examples([[marked[n] for n in own] for own in classes]))
+
+    marked = [
+        Support.of(Photo((128, 320), lambda _, sheet=sheet: sheet)).marked(
+            marks_of(list(enumerate((boxes / torch.tensor([320, 128] * 2)).tolist())))
+        )
+        for sheet, boxes in together[:2]
+    ]
+    once, under_both = fit([0], [1]), fit([0, 1], [0, 1])
+    assert torch.allclose(once.value.classes, under_both.value.classes, atol=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """From the user's examples to the value that photos are matched against."""
 
-from collections import defaultdict
 from collections.abc import Callable, Container, Iterator, Sequence
 from itertools import accumulate, chain, zip_longest
 from statistics import median
@@ -178,14 +177,13 @@ class Fitting:
         ]
 
     def _objects(self, located: list[list[Located]]) -> dict[str, Objects]:
-        """Each support's, of all classes, and then what the user rejected."""
-        parts = defaultdict(list)
-        for photos, finds in zip(self.examples.classes, located):
+        """Each support's: all that the user drew, of whichever class, and what was located."""
+        parts = {photo.digest: [photo.marks.objects] for photo in self.supports}
+        for label, (photos, finds) in enumerate(zip(self.examples.classes, located)):
             for photo, find in zip(photos, finds):
-                parts[photo.digest].append(find.objects)
-        return {
-            p.digest: Objects.join([*parts[p.digest], self._rejected(p)]) for p in self.supports
-        }
+                if not len(photo.drawn(label)):
+                    parts[photo.digest].append(find.objects)
+        return {digest: Objects.join(own) for digest, own in parts.items()}
 
     def _shown(self, located: list[list[Located]]) -> list[Shown]:
         objects = self._objects(located)
