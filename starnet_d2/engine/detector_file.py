@@ -1,6 +1,5 @@
 """Saved detectors and composers: a model's settings and weights, and what it keeps of photos."""
 
-import copy
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -127,10 +126,8 @@ def pack_fitted(fitted: Fitted, model: StarNet) -> dict[str, Any]:
 
 
 def unpack_fitted(packed: dict[str, Any], model: StarNet, examples: Examples) -> Fitted:
-    decoder = model.decoder
-    if packed["decoder"] is not None:
-        decoder = copy.deepcopy(decoder)
-        decoder.load_state_dict(packed["decoder"])
+    state = packed["decoder"]
+    decoder = model.decoder if state is None else model.decoder.restored(state)
     located = [[Located(Objects(*one[:-1]), one[-1]) for one in own] for own in packed["located"]]
     parts = {
         key: part if part is None else part.to(model.device)

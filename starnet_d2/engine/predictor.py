@@ -334,7 +334,8 @@ class StarNetPredictor:
         settings = model_settings(self.cfg), self.model.dtype, self.cfg.MODEL.DINOV2.WEIGHTS
         digest = hashlib.sha256(ascii((settings, self.classes, photos)).encode())
         fitted = self.fitted
-        learned = [*fitted.decoder.parameters(), *vars(fitted.value).values(), fitted.midpoints]
+        parts = fitted.decoder.state_dict(), vars(fitted.value)
+        learned = [*(tensor for part in parts for tensor in part.values()), fitted.midpoints]
         for tensor in [*own_state(self.model).values(), *(t for t in learned if t is not None)]:
             digest.update(tensor.detach().float().cpu().numpy().tobytes())
         return digest.hexdigest()[:20]

@@ -12,7 +12,9 @@ from torchvision.ops import box_area, box_iou
 
 from ..data.photos import Size
 from ..presets import MIN_SCORE
+from . import left_alone
 from .decoders import Decoder
+from .decoders.tuning import MOST_PICTURES
 from .locator import Located
 from .masks import SAME_OBJECT
 from .mosaic import mosaic
@@ -69,8 +71,13 @@ class Fitting:
         self.decoder, self.scale = model.decoder, model.scale()
         self.known = model.memory.known(examples.names)
         self.few = len(self.supports) <= _MANY_SUPPORTS
-        self.marked = [photo for photo in self.supports if len(photo.marks.objects.boxes)]
+        self.marked = [photo for photo in self.supports if photo.is_marked]
+        self.drawn = sum(int((p.marks.objects.labels != REJECTED).sum()) for p in self.marked)
         self.distant: set[Photo] = set()
+        #: What rates `decoder`'s candidates: itself, until it has learned the classes.
+        self.rater = self.decoder
+        #: By digest: what the user left alone in a photo that they fixed.
+        self.left: dict[str, Objects] = {}
 
     def _side(self, photo: Photo) -> int:
         closely = self.few and photo not in self.distant
@@ -99,24 +106,47 @@ class Fitting:
         photo.forget_layers()
         return self.model.views(*wanted)[0]
 
-    def _lessons(self, located: list[list[Located]]) -> Iterator[Shown]:
-        """The photos that have the user's boxes; some others with their located objects, so that
-        the head does not forget those; and the first kind again, mirrored and at another size.
+    def _look_keeping_layers(self, photo: Photo) -> list[View]:
+        """For a photo that the tuned decoder will look at again."""
+        whole = Photo(photo.size, photo.decode)
+        whole.features.update(photo.features)
+        [views] = self.model.views([whole], [self._side(photo)], self.decoder)
+        photo.features.update(whole.features)
+        return views
+
+    def _mirrored(self, photo: Photo, shown: Shown) -> Shown:
+        mirrored = Photo(photo.size, lambda side: ImageOps.mirror(photo.decode(side)))
+        [views] = self.model.views([mirrored], [self._side(photo) * 3 // 4], self.decoder)
+        return Shown(views, shown.objects.mirrored(), shown.checked)
+
+    def _tune(self, located: list[list[Located]]) -> None:
+        """The head learns from the photos that have the user's boxes; from some others with their
+        located objects, so that it does not forget those; and from the first kind again, mirrored
+        and at another size. Before that, it finds what the user left alone.
         """
-        objects = self._objects(located)
-        others = [photo for photo in self.supports if not len(photo.marks.objects.boxes)]
-        for photo in [*self.marked, *others[:_MOST_REHEARSED]]:
-            whole = Photo(photo.size, photo.decode)
-            whole.features.update(photo.features)
-            [views] = self.model.views([whole], [self._side(photo)], self.decoder)
-            yield Shown(views, objects[photo.digest], photo.marks.checked)
-            photo.features.update(whole.features)  # The tuned decoder will ask for them.
-        for photo in self.marked:
-            mirrored = Photo(photo.size, lambda side, p=photo: ImageOps.mirror(p.decode(side)))  # type: ignore[misc]
-            [views] = self.model.views([mirrored], [self._side(photo) * 3 // 4], self.decoder)
-            drawn, checked = photo.marks
-            boxes = (drawn.boxes[:, [2, 1, 0, 3]] - torch.tensor([1, 0, 1, 0])).abs()
-            yield Shown(views, drawn._replace(boxes=boxes), checked)
+        others = [photo for photo in self.supports if not photo.is_marked][:_MOST_REHEARSED]
+        photos = [*self.marked, *others]
+        counts = (len(passes(self.model.mapper, p.size, self._side(p))) for p in photos)
+        photos = [
+            p for p, total in zip(photos, accumulate(counts, initial=0)) if total < MOST_PICTURES
+        ]
+        views = {photo: self._look_keeping_layers(photo) for photo in photos}
+
+        def lessons() -> dict[Support, Shown]:
+            objects = self._objects(located)
+            return {p: Shown(views[p], objects[p.digest], p.marks.checked) for p in photos}
+
+        shown = lessons()
+        if fixed := [photo for photo in photos if photo.is_marked and not photo.marks.checked]:
+            first = self._learn(located, list(shown.values()))
+            first = first._replace(midpoints=left_alone.lenient(first.midpoints))
+            for photo in fixed:
+                heatmaps = self.model.heatmaps(views[photo], first.value)
+                found = first.found(photo.size, heatmaps, views[photo], MIN_SCORE)
+                self.left[photo.digest] = left_alone.besides(shown[photo].objects, found)
+            shown = lessons()
+        mirrored = (self._mirrored(photo, one) for photo, one in shown.items() if photo.is_marked)
+        self.decoder = self.rater = self.decoder.tuned(chain(shown.values(), mirrored), self.drawn)
 
     def _extents(self, located: list[list[Located]]) -> Iterator[Extent]:
         """Each class's: as remembered, or else by its objects."""
@@ -139,7 +169,7 @@ class Fitting:
             return self.model.locator(self.examples, self._look, self.model.scorer.embed)
 
         for photo in self.supports:
-            if not len(photo.marks.objects.boxes):
+            if not photo.is_marked:
                 self._look(photo)
             advance()
         located, before = locate(), list(map(self._side, self.supports))
@@ -150,8 +180,6 @@ class Fitting:
         if before != list(map(self._side, self.supports)):
             located = locate()
             self.scale = self.scale.corrected(self._extents(located))
-        if any((photo.marks.objects.labels != REJECTED).any() for photo in self.supports):
-            self.decoder = self.decoder.tuned(self._lessons(located))
         return located
 
     def _found(self, photo: Photo, fitted: Fitted, floor: float) -> Found:
@@ -177,12 +205,14 @@ class Fitting:
         ]
 
     def _objects(self, located: list[list[Located]]) -> dict[str, Objects]:
-        """Each support's: all that the user drew, of whichever class, and what was located."""
+        """Each support's: all that the user drew, of any class; what was located; what was left."""
         parts = {photo.digest: [photo.marks.objects] for photo in self.supports}
         for label, (photos, finds) in enumerate(zip(self.examples.classes, located)):
             for photo, find in zip(photos, finds):
                 if not len(photo.drawn(label)):
                     parts[photo.digest].append(find.objects)
+        for digest, left in self.left.items():
+            parts[digest].append(left)
         return {digest: Objects.join(own) for digest, own in parts.items()}
 
     def _shown(self, located: list[list[Located]]) -> list[Shown]:
@@ -228,16 +258,29 @@ class Fitting:
         scored = (
             (self.model.heatmaps(one.views, value), one) for one in shown[: len(self.supports)]
         )
-        midpoint = self.decoder.midpoint(scored, median(map(len, located)))
+        midpoint = self.rater.midpoint(scored, median(map(len, located)))
         midpoints = torch.full((len(located),), midpoint)
-        return Fitted(self.examples, located, self.scale, self.decoder, value, midpoints)
+        return Fitted(self.examples, located, self.scale, self.rater, value, midpoints)
+
+    def _keeping_left(self, fitted: Fitted) -> Fitted:
+        raw = fitted._replace(midpoints=torch.full_like(fitted.midpoints, MIN_SCORE))
+        fixed = [photo for photo in self.marked if photo.digest in self.left]
+        finds = ((self.left[photo.digest], self._found(photo, raw, 0)) for photo in fixed)
+        return fitted._replace(midpoints=left_alone.keeping(fitted.midpoints, self.drawn, finds))
 
     def run(self, advance: Callable[[], object]) -> Fitted:
         located = self._locate(advance)
+        if self.drawn:
+            self._tune(located)
         if self.known:  # What was learned from many photos knows better than a few that agree.
             located = self._detected(self._learn(located, self._shown(located)), self.known)
         shown = self._shown(located)
+        if self.drawn:
+            marked = [one for photo, one in zip(self.supports, shown) if photo.is_marked]
+            others = [one for photo, one in zip(self.supports, shown) if not photo.is_marked]
+            unwanted = shown[len(self.supports) :]
+            self.rater = self.decoder.knowing(marked + unwanted, others, len(located))
         shown += list(self._mosaics(shown))
         fitted = self._learn(located, shown)
         guessed = list(self._guessed(fitted))
-        return self._learn(located, shown + guessed) if guessed else fitted
+        return self._keeping_left(self._learn(located, shown + guessed) if guessed else fitted)

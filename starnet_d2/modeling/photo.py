@@ -72,6 +72,10 @@ class Support(Photo):
     def marked(self, marks: Marks) -> "Support":
         return Support(self.size, self.jpeg, self.name, marks)
 
+    @property
+    def is_marked(self) -> bool:
+        return len(self.marks.objects.boxes) > 0
+
     def drawn(self, label: int) -> Tensor:
         """(B, 4): the user's boxes around a class."""
         return self.marks.objects.boxes[self.marks.objects.labels == label]

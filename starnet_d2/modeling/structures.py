@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torchvision.ops import box_area
 
 Box = tuple[float, float, float, float]
 WHOLE: Box = (0.0, 0.0, 1.0, 1.0)
@@ -60,6 +61,12 @@ class View(NamedTuple):
         corner, extent = self._frame(boxes)
         return (boxes - corner) / extent
 
+    def objects(self, of_photo: "Objects") -> "Objects":
+        """Those that lie mostly in the view, cut to it."""
+        whole = self.from_photo(of_photo.boxes)
+        inside = whole.clamp(0, 1)
+        return of_photo._replace(boxes=inside).where(box_area(inside) > box_area(whole) / 2)
+
     def is_whole(self, boxes: Tensor) -> Tensor:
         """(B,): False for a box at an edge of the window that the photo goes on beyond."""
         cells, edges = grid_of(self.features.cells), boxes.new_tensor(WHOLE)
@@ -82,6 +89,9 @@ class Objects(NamedTuple):
     @staticmethod
     def join(parts: Iterable["Objects"] = ()) -> "Objects":
         return Objects(*map(torch.cat, zip(Objects.of(torch.zeros(0, 4), 0), *parts)))
+
+    def mirrored(self) -> "Objects":
+        return self._replace(boxes=(self.boxes[:, [2, 1, 0, 3]] - torch.tensor([1, 0, 1, 0])).abs())
 
     def where(self, kept: Tensor) -> "Objects":
         return Objects(*(part[kept] for part in self))

@@ -28,8 +28,18 @@ class Decoder(nn.Module):
         """The score that parts right from wrong boxes best. It need not read all the supports."""
         raise NotImplementedError
 
-    def tuned(self, pictures: Iterable[Shown]) -> "Decoder":
-        """A decoder that has learned from the user's boxes. It need not read them all."""
+    def tuned(self, pictures: Iterable[Shown], drawn: int) -> "Decoder":
+        """A decoder that has learned from the user's `drawn` boxes. It need not read them all."""
+        raise NotImplementedError
+
+    def knowing(self, marked: Sequence[Shown], others: Sequence[Shown], classes: int) -> "Decoder":
+        """One with the same candidates, that has learned the classes from its views of photos in
+        which the user `marked` the objects, and of `others`.
+        """
+        raise NotImplementedError
+
+    def restored(self, state: dict[str, Tensor]) -> "Decoder":
+        """What those two gave, from its `state_dict`."""
         raise NotImplementedError
 
 

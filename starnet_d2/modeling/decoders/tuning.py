@@ -11,43 +11,45 @@ from ..masks import object_masks
 from ..structures import REJECTED, Shown, View
 from .vote_head import Targets, VoteHead, vote_losses
 
-_MOST_PICTURES = 300
-_RATE = 0.001
+MOST_PICTURES = 300
+#: The rate grows with the number of boxes that were drawn, so that one fix changes little.
+_RATE_PER_BOX, _MOST_RATE = 0.0001, 0.001
 #: How much it counts that a cell is on no object, by whether the user checked the photo.
 _TRUST = {False: 0.06, True: 0.3}
 
 
 def _targets(view: View, shown: Shown) -> Targets | None:
-    objects = shown.objects
-    whole = view.from_photo(objects.boxes[objects.labels != REJECTED]).to(view.candidates.boxes)
-    boxes = whole.clamp(0, 1)
-    boxes = boxes[box_area(boxes) > box_area(whole) / 2]
+    objects = shown.objects.where(shown.objects.labels != REJECTED)
+    boxes = view.objects(objects.where(objects.weights > 0)).boxes.to(view.candidates.boxes)
     if not len(boxes):
         return None
+    empty = object_masks(view, view.from_photo(objects.boxes)).sum(0) == 0
     # A cell that several objects claim goes to the one that it is most central to, or the smallest.
-    claims, owners = (object_masks(view, boxes) * box_area(boxes)[:, None] ** -0.25).max(0)
-    on_object = object_masks(view, boxes).gather(0, owners[None])[0] > 0.4
+    masks = object_masks(view, boxes)
+    owners = (masks * box_area(boxes)[:, None] ** -0.25).argmax(0)
+    on_object = masks.gather(0, owners[None])[0] > 0.4
     counts = torch.bincount(owners, on_object, len(boxes)).clamp(min=1)
     grid = boxes.new_tensor(view.features.cells.shape[1::-1] * 2)
-    trust = torch.where(on_object, 1.0, _TRUST[shown.checked] * (claims == 0))
+    trust = torch.where(on_object, 1.0, _TRUST[shown.checked] * empty)
     return Targets(boxes[owners] * grid, (on_object / counts[owners]).float(), trust)
 
 
 @torch.enable_grad()
-def tune(head: VoteHead, photos: Iterable[Shown], steps: int) -> None:
+def tune(head: VoteHead, photos: Iterable[Shown], steps: int, drawn: int) -> None:
     """`steps` are for 50 pictures, and grow with the root of their number."""
     pairs = ((view, _targets(view, shown)) for shown in photos for view in shown.views)
     usable = ((view.features.layers, targets) for view, targets in pairs if targets)
     pictures: list[tuple[tuple[Tensor, Tensor], Targets]] = [
         (head.describe(layers[None]), Targets(*(part[None] for part in targets)))
-        for layers, targets in islice(usable, _MOST_PICTURES)
+        for layers, targets in islice(usable, MOST_PICTURES)
         if layers is not None
     ]
     if not pictures:
         return
     steps = max(10, round(steps * (len(pictures) / 50) ** 0.5))
     optimizer = torch.optim.AdamW(head.requires_grad_().train().parameters(), fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, _RATE, steps, pct_start=0.15)
+    rate = min(_RATE_PER_BOX * drawn, _MOST_RATE)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, rate, steps, pct_start=0.15)
     device = pictures[0][1].boxes.device
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
         torch.manual_seed(0)

@@ -19,6 +19,7 @@ from ...errors import InputError
 from ..statistics import ASSETS
 from ..structures import Candidates, Evidence, Features, Found, Heatmaps, Shown, View, grid_of
 from .base import Decoder, Scored, best_first, rescored
+from .box_classifier import BoxClassifier
 from .tuning import tune
 from .vote_head import VoteHead
 
@@ -76,6 +77,7 @@ class VoteDecoder(Decoder):
         super().__init__()
         self.head, self.settings, self.most = head.requires_grad_(False), settings, most
         head.margin = settings.MARGIN
+        self.classifier: BoxClassifier | None = None
 
     @classmethod
     def from_config(cls, cfg: CfgNode, backbone: Backbone) -> dict[str, Any]:
@@ -120,15 +122,27 @@ class VoteDecoder(Decoder):
             for number, count in enumerate(counts)
         ]
 
-    def tuned(self, pictures: Iterable[Shown]) -> Decoder:
+    def tuned(self, pictures: Iterable[Shown], drawn: int) -> Decoder:
         if not self.settings.TUNING_STEPS:
             return self
         other = copy.deepcopy(self)
-        tune(other.head, pictures, self.settings.TUNING_STEPS)
+        tune(other.head, pictures, self.settings.TUNING_STEPS, drawn)
         return other
 
-    @staticmethod
-    def rated(maps: Tensor, view: View) -> tuple[Tensor, Tensor]:
+    def knowing(self, marked: Sequence[Shown], others: Sequence[Shown], classes: int) -> Decoder:
+        other = copy.deepcopy(self)
+        other.classifier = BoxClassifier.fit(marked, others, classes)
+        return other
+
+    def restored(self, state: dict[str, Tensor]) -> Decoder:
+        other, device = copy.deepcopy(self), self.head.cell.weight.device
+        names = (name for name in state if name.startswith("classifier."))
+        if own := {name.removeprefix("classifier."): state[name] for name in names}:
+            other.classifier = BoxClassifier(**own).to(device)
+        other.load_state_dict(state)
+        return other
+
+    def rated(self, maps: Tensor, view: View) -> tuple[Tensor, Tensor]:
         """A view's candidates: (K, 4) boxes in the photo, and (K, C) heat times quality.
 
         A class's heat is the geometric mean over the voters, as a share among all classes and none.
@@ -136,6 +150,8 @@ class VoteDecoder(Decoder):
         heat = torch.cat([maps, 1 - maps.sum(-3, keepdim=True)], -3).flatten(-2).clamp(min=1e-6)
         boxes, voters, quality = view.candidates
         shares = (voters @ heat.log().transpose(-1, -2)).softmax(-1)[..., :-1]
+        if self.classifier is not None:
+            shares = self.classifier(shares, view.features.cells, boxes)
         return view.to_photo(boxes), shares * (quality * view.is_whole(boxes))[..., None]
 
     def _objects(self, heatmaps: Sequence[Heatmaps], views: Sequence[View]) -> Iterator[Tensor]:

@@ -7,8 +7,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-_STEPS = 25
-
 
 class Cells(NamedTuple):
     vectors: Tensor  # (M, D)
@@ -19,6 +17,9 @@ class Cells(NamedTuple):
     def join(parts: Iterable["Cells"]) -> "Cells":
         return Cells(*map(torch.cat, zip(*parts)))
 
+    def where(self, kept: Tensor) -> "Cells":
+        return Cells(*(part[kept] for part in self))
+
     def weighing(self, total: float) -> "Cells":
         return self._replace(weights=F.normalize(self.weights, p=1, dim=0) * total)
 
@@ -27,7 +28,7 @@ class Cells(NamedTuple):
         return self._replace(weights=self.weights / totals[self.labels])
 
 
-def fit_logistic(cells: Cells, classes: int, penalty: float) -> Tensor:
+def fit_logistic(cells: Cells, classes: int, penalty: float, steps: int = 25) -> Tensor:
     """(D + 1, classes) weights, the biases last.
 
     One bound on the curvature serves every class and step, so a step is two matrix products.
@@ -39,7 +40,7 @@ def fit_logistic(cells: Cells, classes: int, penalty: float) -> Tensor:
     inverse = torch.linalg.inv(curvature).float()
     wanted = inputs.new_zeros(classes, inputs.shape[1]).index_add_(0, cells.labels, weighted).T
     weights = ahead = torch.zeros_like(wanted)
-    for step in range(_STEPS):
+    for step in range(steps):
         gradient = weighted.T @ (inputs @ ahead).softmax(1) - wanted + penalties[:, None] * ahead
         weights, before = ahead - inverse @ gradient, weights
         ahead = weights + step / (step + 3) * (weights - before)
