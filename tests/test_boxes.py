@@ -5,6 +5,7 @@ import json
 import pytest
 import torch
 from PIL import Image
+from skimage.data import coins
 from torchvision.ops import box_iou
 
 from starnet_d2 import InputError, StarNetPredictor
@@ -12,7 +13,9 @@ from starnet_d2.data.catalog import load_split
 from starnet_d2.data.records import Dataset
 from starnet_d2.data.supports import sampled
 from starnet_d2.modeling import StarNet
+from starnet_d2.modeling.decoders.box_classifier import BoxClassifier
 from starnet_d2.modeling.photo import Examples, Photo, Support, marks_of
+from starnet_d2.modeling.structures import WHOLE, Candidates, Features, Objects, Shown, View
 
 
 @pytest.fixture(scope="module")
@@ -66,6 +69,38 @@ def test_a_support_teaches_its_boxes_of_other_classes_than_it_was_drawn_for(pred
     ]
     once, under_both = fit([0], [1]), fit([0, 1], [0, 1])
     assert torch.allclose(once.value.classes, under_both.value.classes, atol=1e-3)
+
+
+def test_accepting_one_box_hides_few_of_its_photos_others(tmp_path):
+    photo, fixed = Image.fromarray(coins()), StarNetPredictor()
+    fixed.add_class("figure", map(photo.crop, [(186, 24, 244, 78), (298, 10, 370, 78)]))
+    fixed.add_class("head", map(photo.crop, [(300, 152, 384, 230), (74, 168, 130, 222)]))
+    before = fixed(photo := photo.resize((768, 606)))["instances"]
+    fixed.add_photo(photo, before.pred_boxes.tensor[:1], fixed.classes[before.pred_classes[0]])
+    fixed.save(tmp_path / "fixed.pt")
+    after = StarNetPredictor.load(tmp_path / "fixed.pt")(photo)["instances"]
+    kept = (box_iou(before.pred_boxes.tensor, after.pred_boxes.tensor) > 0.5).any(1)
+    assert len(before) > 15 and kept.float().mean() > 0.7 and len(after) <= 24
+
+
+def test_the_box_classifier_tells_classes_by_where_their_parts_lie():
+    seeded = torch.Generator().manual_seed(0)
+    parts = torch.randn(2, 32, generator=seeded)
+
+    def shown(label, top):
+        cells = torch.randn(12, 12, 32, generator=seeded)
+        cells[top : top + 6, 3:9] += 2 * parts[[label, 1 - label]].repeat_interleave(3, 0)[:, None]
+        boxes = torch.tensor([[3, top, 9, top + 6], [3, top, 9, top + 2], [0, 0, 3, 12]]) / 12
+        found = Candidates(boxes, torch.zeros(3, 144), torch.ones(3))
+        return Shown([View(WHOLE, Features(cells), found)], Objects.of(boxes[:1], label))
+
+    assert BoxClassifier.fit([shown(0, 0), shown(1, 0)], [], 2) is None
+    classifier = BoxClassifier.fit([shown(n % 2, n % 5) for n in range(30)], [], 2)
+    for label in (0, 1):
+        [view], heat = shown(label, 6).views, torch.full((3, 2), 0.5)
+        whole, part, _ = classifier(heat, view.features.cells, view.candidates.boxes)
+        assert whole[label] > 2 * max(whole[1 - label], *part)
+        assert classifier(heat / 100, view.features.cells, view.candidates.boxes).max() < 0.01
 
 
 @pytest.mark.parametrize(

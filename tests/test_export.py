@@ -27,6 +27,7 @@ def folder(novel_scenes, small, tmp_path_factory):
         novel_scenes, overrides=[*small, "INPUT.SIZE", 196, "INPUT.LEAST_OBJECT", 0.3]
     )
     fitted = predictor.fitted
+    assert fitted.decoder.classifier.say > 0.3
     predictor.use(predictor.classes, fitted._replace(midpoints=torch.tensor([0.05, 0.06, 0.07])))
     predictor.save(folder / "birds.pt")
     main(["export", str(folder / "birds.pt"), "--output", str(folder / "birds.onnx")])

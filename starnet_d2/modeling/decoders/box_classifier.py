@@ -107,8 +107,9 @@ class BoxClassifier(nn.Module):
         axes = (axes * (spreads + 4 * spreads.mean() + 1e-9).rsqrt()).flip(1).float()
         say = axes.new_tensor((drawn - _FEW_BOXES) / (drawn + len(others)) / 2)
         fitted, parts = cls(mean=sample.mean(0), axes=axes, say=say), []
-        for view, *rest in pictures:
-            one = Cells.join(_examples(view, *rest, classes, max(3, _BOXES // len(pictures))))
+        most = max(3, _BOXES // len(pictures))
+        for view, shown, is_marked in pictures:
+            one = Cells.join(_examples(view, shown, is_marked, classes, most))
             if len(one.labels):
                 parts.append(one._replace(vectors=fitted._describe(view.features.cells, one[0])))
         found = Cells.join(parts)
