@@ -32,6 +32,8 @@ _MOST_ENLARGED = 200
 #: A find in an unlabelled photo joins its class from this score.
 _CONFIDENT = 0.6
 _MOST_REHEARSED = 50
+#: Beside whole photos, fewer boxes than this tune the head less, so that one fix changes little.
+_ENOUGH_BOXES = 10
 #: Many photos can agree on their backdrop. So what is remembered of a class is passed over if it is
 #: this many times as wide as the supports' objects.
 _BACKDROP = 2
@@ -146,7 +148,8 @@ class Fitting:
                 self.left[photo.digest] = left_alone.besides(shown[photo].objects, found)
             shown = lessons()
         mirrored = (self._mirrored(photo, one) for photo, one in shown.items() if photo.is_marked)
-        self.decoder = self.rater = self.decoder.tuned(chain(shown.values(), mirrored), self.drawn)
+        strength = min(1, self.drawn / min(_ENOUGH_BOXES, 1 + len(others)))
+        self.decoder = self.rater = self.decoder.tuned(chain(shown.values(), mirrored), strength)
 
     def _extents(self, located: list[list[Located]]) -> Iterator[Extent]:
         """Each class's: as remembered, or else by its objects."""

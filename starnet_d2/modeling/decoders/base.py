@@ -28,8 +28,10 @@ class Decoder(nn.Module):
         """The score that parts right from wrong boxes best. It need not read all the supports."""
         raise NotImplementedError
 
-    def tuned(self, pictures: Iterable[Shown], drawn: int) -> "Decoder":
-        """A decoder that has learned from the user's `drawn` boxes. It need not read them all."""
+    def tuned(self, pictures: Iterable[Shown], strength: float) -> "Decoder":
+        """A decoder that has learned from the user's boxes, with a `strength` of up to 1. It need
+        not read them all.
+        """
         raise NotImplementedError
 
     def knowing(self, marked: Sequence[Shown], others: Sequence[Shown], classes: int) -> "Decoder":

@@ -34,7 +34,7 @@ class CutDecoder(Decoder):
         whole = torch.tensor([WHOLE]), torch.full((1, count), 1 / count), torch.ones(1)
         return [Candidates(*(part.to(device) for part in whole))] * len(pictures)
 
-    def tuned(self, pictures: Iterable[Shown], drawn: int) -> Decoder:
+    def tuned(self, pictures: Iterable[Shown], strength: float) -> Decoder:
         return self
 
     def knowing(self, marked: Sequence[Shown], others: Sequence[Shown], classes: int) -> Decoder:

@@ -12,8 +12,7 @@ from ..structures import REJECTED, Shown, View
 from .vote_head import Targets, VoteHead, vote_losses
 
 MOST_PICTURES = 300
-#: The rate grows with the number of boxes that were drawn, so that one fix changes little.
-_RATE_PER_BOX, _MOST_RATE = 0.0001, 0.001
+_RATE = 0.001
 #: How much it counts that a cell is on no object, by whether the user checked the photo.
 _TRUST = {False: 0.06, True: 0.3}
 
@@ -35,7 +34,7 @@ def _targets(view: View, shown: Shown) -> Targets | None:
 
 
 @torch.enable_grad()
-def tune(head: VoteHead, photos: Iterable[Shown], steps: int, drawn: int) -> None:
+def tune(head: VoteHead, photos: Iterable[Shown], steps: int, strength: float) -> None:
     """`steps` are for 50 pictures, and grow with the root of their number."""
     pairs = ((view, _targets(view, shown)) for shown in photos for view in shown.views)
     usable = ((view.features.layers, targets) for view, targets in pairs if targets)
@@ -48,8 +47,9 @@ def tune(head: VoteHead, photos: Iterable[Shown], steps: int, drawn: int) -> Non
         return
     steps = max(10, round(steps * (len(pictures) / 50) ** 0.5))
     optimizer = torch.optim.AdamW(head.requires_grad_().train().parameters(), fused=True)
-    rate = min(_RATE_PER_BOX * drawn, _MOST_RATE)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, rate, steps, pct_start=0.15)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(
+        optimizer, _RATE * strength, steps, pct_start=0.15
+    )
     device = pictures[0][1].boxes.device
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
         torch.manual_seed(0)

@@ -122,11 +122,11 @@ class VoteDecoder(Decoder):
             for number, count in enumerate(counts)
         ]
 
-    def tuned(self, pictures: Iterable[Shown], drawn: int) -> Decoder:
+    def tuned(self, pictures: Iterable[Shown], strength: float) -> Decoder:
         if not self.settings.TUNING_STEPS:
             return self
         other = copy.deepcopy(self)
-        tune(other.head, pictures, self.settings.TUNING_STEPS, drawn)
+        tune(other.head, pictures, self.settings.TUNING_STEPS, strength)
         return other
 
     def knowing(self, marked: Sequence[Shown], others: Sequence[Shown], classes: int) -> Decoder:
